@@ -61,7 +61,10 @@ def size(spec: Spec) -> int:
 
 
 def obstacle(spec: Spec) -> str | None:
-    """Why a cubic's gradient, at size^3 / 2 products, is not far cheaper than the rows'."""
+    """Why a cubic Taylor expansion of the likelihood would not speed up NUTS; None if it would.
+
+    Its gradient costs size^3 / 2 products, which must be far less than reading the rows.
+    """
     if spec.summarised:
         return "sufficient statistics are exact and cheaper"
     if not spec.layout.width and not spec.spline_priors:
@@ -130,6 +133,7 @@ class Check:
     """Measures the error of a cubic form, from the true log-likelihood at some of the draws."""
 
     def __init__(self, spec: Spec, theta: np.ndarray, mixed: dict[str, np.ndarray]) -> None:
+        """Pick evenly spread draws of ``theta`` to check; ``mixed`` has each parameter's ESS."""
         self.spec, self.draws = spec, theta.reshape(-1, theta.shape[-1])
         # Multiples of the golden ratio cover the chains evenly, however many are taken.
         order = np.argsort(np.arange(len(self.draws)) * 0.6180339887498949 % 1)
@@ -138,17 +142,18 @@ class Check:
         self.root_ess = np.sqrt(np.nan_to_num(sizes, nan=len(self.draws)))
 
     def _log_ratios(self, form: Form, count: int) -> np.ndarray:
-        """The true log-likelihood less the cubic form's, at the first ``count`` chosen draws."""
+        """The exact log-likelihood minus its cubic approximation, at ``count`` or more draws."""
         if len(more := self.chosen[len(self.true) : count]):
             self.true = np.append(self.true, batches.of_training(self.spec, more))
         kernel = form.density.kernel
         return self.true - [kernel(theta)[0] for theta in self.chosen[: len(self.true)]]
 
     def measure(self, form: Form) -> dict[str, float]:
-        """The sd of the log ratios w, and a bound on the errors over their Monte Carlo errors.
+        """Bound the error that sampling the cubic approximation leaves in posterior summaries.
 
-        Weighting by w would move the mean of any f by cov(w, f), which is at most sd(w) sd(f). An
-        interval's end is the mean of an indicator.
+        The log ratios w are the exact log-likelihood minus the approximate one. Returns their sd,
+        and the bound in units of Monte Carlo error. Weighting by w would move the mean of any f by
+        cov(w, f), which is at most sd(w) sd(f). An interval's end is the mean of an indicator.
         """
         for count in (
             (_MOST_CHECKED,) if self.spec.needs_passes else (_FIRST_CHECKED, _MOST_CHECKED)
@@ -167,9 +172,12 @@ class Check:
         return values | {"checked_draws": float(len(w)), "exact_rows": float(form.exact_rows)}
 
     def _implied(self, w: np.ndarray) -> float:
-        """The largest shift that reweighting by the log ratios ``w`` gives a mean or a quantile.
+        """Estimate the worst bias in a posterior summary from approximating the likelihood.
 
-        It is in units of the Monte Carlo error, and includes two of its own standard errors.
+        ``w`` is the exact log-likelihood minus the approximate one at the checked draws, centred.
+        Importance weighting would shift a summary by about its covariance with w. Returns the
+        largest such shift over all parameters' means and 5% and 95% tail probabilities, plus two
+        standard errors, in units of that summary's Monte Carlo error.
         """
         low, high = np.quantile(self.draws, _ENDS, axis=0)
         errors = []

@@ -60,7 +60,7 @@ def _address(function: Any) -> int | None:
 
 
 def program(blocks: Sequence[PriorBlock], progress: bool | None = False) -> Program:
-    """Compile, or load from the disk cache, the tuned model for these kinds of block."""
+    """Compile the log posterior for these kinds of prior, or load it from the disk cache."""
     key = tuple(block.key for block in blocks)
     with _LOCK:
         if key not in _PROGRAMS:
@@ -94,9 +94,10 @@ class TunedDensity(Density):
     def of(
         cls, spec: Spec, progress: bool | None = False, *, rows: bool = True, loops: bool = True
     ) -> TunedDensity:
-        """The posterior of ``spec``; without ``rows``, or for a Dask table, its prior alone.
+        """Compile a model's log posterior, in coordinates that suit a sampler.
 
-        Without compiled ``loops`` over the rows, the likelihood is the plain model's.
+        Without ``rows``, or if each evaluation would read a Dask table, it is the prior alone.
+        Without compiled ``loops`` over the rows, the likelihood is the PyMC model's own.
         """
         blocks = tuple(pilot.arranged(spec))
         compiled = program(blocks, progress)
@@ -119,7 +120,10 @@ class TunedDensity(Density):
     def linearised(
         self, gradient: Any = (), factors: tuple[float, float] | None = None
     ) -> TunedDensity:
-        """See `Density`."""
+        """A copy in which a fixed ``gradient`` in theta stands in for the likelihood.
+
+        By default it is the prior alone. ``factors`` multiply the log prior and the log Jacobian.
+        """
         kernel = packing.linear(np.array(gradient, dtype=float))
         factors = factors or self.factors
         return TunedDensity(self.blocks, self.program, kernel, factors, packed=self.inputs)
@@ -147,7 +151,7 @@ class TunedDensity(Density):
         return packing.Record.of(calls.ENV, function=self.program.address, **arrays, **sizes)
 
     def __call__(self, points: np.ndarray) -> Values:
-        """Evaluate at each row of ``points``."""
+        """The log posterior, its parts, its gradient and theta, at each unconstrained point."""
         points = np.ascontiguousarray(np.atleast_2d(points), dtype=float)
         size = self.size
         out = np.empty((len(points), calls.HEAD + size + len(self.order)))
@@ -175,6 +179,7 @@ class TunedDensity(Density):
         function, env = self._many
 
         def run(start: int, count: int = 16) -> None:
+            """Evaluate up to ``count`` points from row ``start`` on, writing into ``out``."""
             addresses = (env.table.ctypes.data, points[start:].ctypes.data, out[start:].ctypes.data)
             function(*addresses, min(count, len(points) - start))
 
@@ -193,20 +198,23 @@ class TunedDensity(Density):
         )
 
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:
-        """The inverse of `theta`."""
+        """Map each row of parameters ``theta`` to the sampler's unconstrained coordinates."""
         return np.hstack([block.unconstrain(np.atleast_2d(theta)) for block in self.blocks])
 
     def for_map(self) -> TunedDensity:
-        """See `Density`."""
+        """The log prior alone, without a Jacobian, as the MAP estimate uses it."""
         blocks = [block.for_map() for block in self.blocks]
         return self.with_blocks(blocks).linearised(factors=(1, 0))
 
     def guided(self, spec: Spec, theta: np.ndarray) -> TunedDensity:
-        """See `Density`."""
+        """The same posterior, reparametrised for the likelihood's curvature near ``theta``.
+
+        Effects that the data pin down are centred, and the others are left non-centred.
+        """
         return self.with_blocks(pilot.guided(spec, theta))
 
     def given_sigma(self, spec: Spec, sigma: float) -> TunedDensity:
-        """See `Density`."""
+        """A linear model's posterior, with the coefficients whitened exactly at every sigma."""
         root, width = spec.root(), spec.layout.width
         assert root is not None
         gsvd = GeneralisedSVD.of(spec.moments.r, root, sigma)
@@ -221,16 +229,19 @@ class TunedDensity(Density):
 
     @cached_property
     def _scaled_indices(self) -> list[int]:
-        """Their indices in theta."""
+        """The indices in theta of the parameters whose priors widen with the noise."""
         return [index for block in self._noise_scaled for index in block.indices.tolist()]
 
     def bounded(self, u: np.ndarray, jacobian: np.ndarray) -> np.ndarray:
-        """See `Density`."""
+        """A mask of the coordinates ``u`` that are logs or logits of bounded parameters."""
         stretched = jacobian[self.order, np.arange(len(u))] != 1
         return stretched & ~np.isin(self.order, self._scaled_indices)
 
     def jacobian(self, u: np.ndarray) -> np.ndarray:
-        """See `Density`. Most parameters depend on one entry alone, and share one gradient."""
+        """The matrix of derivatives of the parameters theta in the coordinates, at one ``u``.
+
+        Most parameters depend on one coordinate alone, so one gradient gives all of theirs.
+        """
         coupled = {0, *(int(index) for block in self.blocks for index in block.coupled)}
         slope, indices = np.zeros((len(u), len(u))), np.arange(len(u))
         alone = ~np.isin(indices, [*coupled, *self._scaled_indices])
@@ -247,7 +258,10 @@ class TunedDensity(Density):
     def sample_natively(
         self, whitening: Whitening, start: Callable[[int], np.ndarray], run: Callable[..., Any]
     ) -> tuple[np.ndarray, dict[str, np.ndarray]] | None:
-        """See `Density`."""
+        """Run nutpie on the density's machine code; None if that cannot be called directly.
+
+        Returns the whitened draws and the sampler's statistics.
+        """
         from bayesreg.accelerate import nutpie_bridge
 
         if self.program.address is None:

@@ -21,11 +21,14 @@ class GivenSigma(PriorBlock):
 
     @property
     def key(self) -> Hashable:
-        """Its graph is always the same."""
+        """The cache key of its compiled graph, which is the same for every model."""
         return "GivenSigma"
 
     def data(self) -> dict[str, np.ndarray]:
-        """The decomposition, and the prior with a row of zeros so that it is never empty."""
+        """The compiled graph's inputs: the joint diagonalisation of data and prior precisions.
+
+        The prior's matrix gets a row of zeros, so that it is never empty.
+        """
         names = ("basis", "data", "prior", "data_gradient", "prior_gradient")
         constant = self.prior.log_det - len(self.prior.target) * HALF_LOG_2PI
         return {name: getattr(self.gsvd, name).ravel() for name in names} | {
@@ -35,7 +38,11 @@ class GivenSigma(PriorBlock):
         }
 
     def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
-        """See `PriorBlock.tuned`."""
+        """Build the graph from standard normal ``u`` to the coefficients, given sigma.
+
+        It shifts and scales by their exact conditional posterior. The result also has the log prior
+        and the log Jacobian.
+        """
         import pytensor.tensor as pt
 
         weight, constants = needed[0] ** -2, data["constants"]
@@ -48,7 +55,7 @@ class GivenSigma(PriorBlock):
         return Tuned(matvec(data["basis"], v), constants[0] - squares / 2, stretch)
 
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:
-        """See `PriorBlock.unconstrain`."""
+        """Standardise each draw's coefficients by their exact posterior given its sigma."""
         means, variances = self.gsvd.conditional(theta[:, self.needs[0]])
         v = np.linalg.solve(self.gsvd.basis, theta[:, self.indices].T).T
         return (v - means) / np.sqrt(variances)

@@ -36,7 +36,10 @@ def obstacle(spec: Spec) -> str | None:
 
 
 def keeps_its_digits(spec: Spec, theta: np.ndarray) -> bool:
-    """Whether the group effects at ``theta`` do not dwarf the noise."""
+    """Whether the group effects can be integrated out without losing floating-point accuracy.
+
+    They cannot if their variance at ``theta`` dwarfs that of the noise.
+    """
     rows = spec.training
     weights = rows.counts / (rows.known.get("sigma", 1.0) * spec.sigma(theta)) ** 2
     terms = zip(spec.group_priors, rows.groups, strict=True)
@@ -52,6 +55,7 @@ class Integrated:
     """
 
     def __init__(self, spec: Spec, joint: Any, whitening: Whitening) -> None:
+        """Integrate the group term with the most levels out of the ``joint`` density."""
         *blocks, last = joint.blocks
         terms = {
             b.first: (b, c) for b, c in zip(spec.group_priors, spec.training.groups, strict=True)
@@ -95,6 +99,7 @@ class Integrated:
         first, precision = self.block.first, np.ascontiguousarray((roots.mT @ roots).T)
 
         def fill(start: int) -> None:
+            """Draw the group effects given the other parameters, for one batch of draws."""
             own, rng = theta[start : start + step], Generator(SFC64([seed, 5, start]))
             own[:, self.kept] = flat[start : start + step]
             a = (r[:, -1] - own[:, self.dense] @ r[:, :-1].T) @ dense.T
@@ -110,7 +115,10 @@ class Integrated:
 
 
 def _first(whole: Whitening, size: int, idle: int) -> Whitening:
-    """A whitening of the first ``size`` coordinates, with the last ``idle`` standard normal."""
+    """Cut a whitening map down to its first ``size`` coordinates.
+
+    The last ``idle`` of those are placeholders for integrated effects, and are left unscaled.
+    """
     centre = np.append(whole.centre[: size - idle], np.zeros(idle))
     dense = whole.dense[whole.dense < size - idle]
     columns = np.zeros((len(dense), size))

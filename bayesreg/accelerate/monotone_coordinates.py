@@ -35,22 +35,26 @@ class Rebased(PriorBlock):
     def of(
         cls, inner: PriorBlock, indices: np.ndarray, weights: np.ndarray, scaled: bool
     ) -> Rebased:
-        """Wrap ``inner``, with the sum of ``weights`` times the parameters at ``indices``."""
+        """Reparametrise a prior so that it is sampled relative to other parameters.
+
+        The sum of ``weights`` times the parameters at ``indices`` multiplies its coordinate if
+        ``scaled``, and is otherwise added to its first one.
+        """
         own: dict[str, Any] = {"name": inner.name, "indices": inner.indices, "labels": inner.labels}
         needs = np.append(inner.needs, indices)
         return cls(**own, needs=needs, inner=inner, weights=weights, scaled=scaled)
 
     @property
     def key(self) -> Hashable:
-        """See `PriorBlock`."""
+        """The cache key of its compiled graph: the wrapped prior's, and whether it is scaled."""
         return "Rebased", self.scaled, self.inner.key
 
     def data(self) -> dict[str, np.ndarray]:
-        """See `PriorBlock`."""
+        """The compiled graph's inputs: the wrapped prior's, and the weights of the sum."""
         return self.inner.data() | {"weights": self.weights, "first": np.eye(self.size)[0]}
 
     def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
-        """See `PriorBlock`."""
+        """Build the wrapped prior's graph, after undoing the shift or scaling of ``u``."""
         import pytensor.tensor as pt
 
         own = needed.shape[0] - data["weights"].shape[0]
@@ -61,19 +65,24 @@ class Rebased(PriorBlock):
         return plain._replace(log_jacobian=plain.log_jacobian - pt.log(total))
 
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:
-        """The inverse of `tuned`."""
+        """Map draws to the wrapped prior's coordinates, shifted or scaled by a weighted sum."""
         total = theta[:, self.needs[-len(self.weights) :]] @ self.weights[:, None]
         u = self.inner.unconstrain(theta)
         return u * total if self.scaled else u + total * np.eye(self.size)[0]
 
 
 def rebased(spec: Spec, blocks: Sequence[PriorBlock]) -> list[PriorBlock]:
-    """The prior blocks, with each monotone term's change and its intercept in `Rebased` form."""
+    """Reparametrise monotone terms, so that the mean and trend over the rows are sampled.
+
+    They replace the intercept and the total change, which are tied to the steps' shares. Returns
+    all the prior blocks, in a valid order.
+    """
     if not (every := [block for block in blocks if isinstance(block, MonotonePrior)]):
         return list(blocks)
     rows, rest, later = spec.training, list(blocks), list[PriorBlock]()
 
     def take(index: int) -> PriorBlock:
+        """Remove and return the prior block of the parameter at ``index``."""
         return rest.pop(next(k for k, block in enumerate(rest) if index in block.indices))
 
     for name in rows.parameters:

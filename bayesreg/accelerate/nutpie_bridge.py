@@ -32,7 +32,7 @@ class _ByAddress:
 
 
 def _by_address(env: Record, size: int, start: Callable[[int], np.ndarray]) -> _ByAddress:
-    """A model that nutpie calls as a C function, on the record ``env``."""
+    """Wrap the compiled density as a nutpie model that is called from C, without Python."""
     lib = nutpie._lib
     logp = native.compiled(calls.logp, calls.LOGP)
     expand = native.compiled(calls.expand, calls.EXPAND)
@@ -57,16 +57,21 @@ class _Statistics(dict[str, np.ndarray]):
     """The sampler's statistics by nutpie's names, each converted when it is asked for."""
 
     def __init__(self, batches: Any) -> None:
+        """Keep each chain's Arrow batch of sampler statistics, unconverted."""
         self._batches = batches
 
     def __missing__(self, name: str) -> np.ndarray:
+        """Convert the sampler statistic ``name`` from Arrow to a (chains, draws) array."""
         return _stacked(self._batches, name)
 
 
 def sample(
     env: Record, size: int, start: Callable[[int], np.ndarray], run: Callable[..., Any]
 ) -> tuple[np.ndarray, dict[str, np.ndarray]] | None:
-    """See `Density.sample_natively`. None, with a warning, if nutpie's internals have changed."""
+    """Run nutpie directly on a compiled density; return whitened draws and sampler statistics.
+
+    None, with a warning, if nutpie's internals have changed.
+    """
     try:
         points, stats = run(_by_address(env, size, start), True).get_arrow_trace()
         return _stacked(points, "z").reshape(len(points), -1, size), _Statistics(stats)

@@ -73,9 +73,10 @@ def _terms(spec: Spec) -> list[_Term]:
 
 
 def _anchored(spec: Spec, block: NoiseScaledPrior) -> NoiseScaledPrior:
-    """A noise-scaled prior whose coordinates start from the slopes that give the mean of y.
+    """Measure noise-scaled slopes from the values that reproduce the mean of the response.
 
-    Without an intercept the slopes also hold that level, which does not follow the noise.
+    This changes only the sampler's coordinates, and only in a model without an intercept. There the
+    slopes also hold the mean, which does not grow with the noise.
     """
     if spec.recipe.design.intercept or block.indices[0] >= spec.layout.width:
         return block
@@ -86,7 +87,10 @@ def _anchored(spec: Spec, block: NoiseScaledPrior) -> NoiseScaledPrior:
 
 
 def _ungrouped(spec: Spec) -> list[PriorBlock]:
-    """The prior blocks other than group effects, in their tuned forms and in a valid order."""
+    """The priors of all but the group effects, reparametrised for sampling and in order.
+
+    Each block comes after those whose parameters it depends on.
+    """
     blocks = [block for block in spec.blocks if not isinstance(block, GroupEffectsPrior)]
     if (moments := spec.source.moments) is not None:
         blocks = [
@@ -97,15 +101,21 @@ def _ungrouped(spec: Spec) -> list[PriorBlock]:
 
 
 def arranged(spec: Spec) -> list[PriorBlock]:
-    """The tuned prior blocks, with each group term after those that it is nested in."""
+    """All of a model's prior blocks, reparametrised for sampling and in dependency order.
+
+    The group terms come last, each after those that it is nested in.
+    """
     others = _ungrouped(spec)
     return [*others, *(term.block for term in _terms(spec))] if spec.recipe.groups else others
 
 
 def _shared_columns(spec: Spec, terms: list[_Term], parameter: str) -> np.ndarray:
-    """The columns of the indices that any of a formula's group terms has ``shared``.
+    """The design columns of the coefficients that group effects are standardised given.
 
-    Each term's own are the last of them. All terms need all, to be integrated out of one another.
+    Those are the smooths' coefficients in the formula of ``parameter``, preceded by its fixed ones
+    if a correlated term has few levels. Returns (rows, coefficients), perhaps with no columns. It
+    is the widest set that any of the group ``terms`` uses, since they are integrated out of one
+    another; each term's own are the last columns.
     """
     blocks = (term.block for term in terms if term.block.parameter == parameter)
     block = max(blocks, key=lambda block: block.shared)
@@ -116,10 +126,10 @@ def _shared_columns(spec: Spec, terms: list[_Term], parameter: str) -> np.ndarra
 
 
 def _for_effects(spec: Spec, theta: np.ndarray) -> list[GroupEffectsPrior]:
-    """The prior block of each group term, with a pilot likelihood for each level's effects.
+    """Each group term's prior, with a Gaussian approximation to each level's likelihood.
 
-    That is given the terms that it is nested in and the ``shared`` coefficients, with the terms
-    nested in it integrated out.
+    The approximation is taken at ``theta``. It is conditional on the terms that this one is nested
+    in and on the coefficients of `_shared_columns`, with the terms nested in it integrated out.
     """
     terms, working, sums = _terms(spec), information.row_derivatives(spec, theta), []
     for term in terms:
@@ -155,9 +165,11 @@ def _for_effects(spec: Spec, theta: np.ndarray) -> list[GroupEffectsPrior]:
 def _for_coefficients(
     spec: Spec, theta: np.ndarray, sds: np.ndarray, parameter: str
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The pilot precision and gradient at zero of each coefficient, the others integrated out.
+    """A Gaussian approximation to each coefficient's likelihood, the others integrated out.
 
-    A later category borrows the first one's Gaussian priors, which is near enough for a pilot.
+    Returns the precisions, and the gradients at zero. ``sds`` are the learned prior sds, infinite
+    where there is none. A later category borrows the first one's Gaussian priors, which is near
+    enough.
     """
     root = spec.root(partial=True)
     assert root is not None
@@ -178,7 +190,11 @@ def _for_coefficients(
 
 
 def guided(spec: Spec, theta: np.ndarray) -> list[PriorBlock]:
-    """The `arranged` blocks, with pilots from the likelihood near ``theta``."""
+    """The model's prior blocks, each with a Gaussian approximation to its likelihood.
+
+    It is taken at ``theta``, and decides how far each hierarchical parameter is centred for the
+    sampler.
+    """
     blocks = _ungrouped(spec)
     if isinstance(last := blocks[-1], smooth_coordinates.Curves):
         wanted = np.append(last.indices, last.beside)
@@ -208,7 +224,7 @@ def guided(spec: Spec, theta: np.ndarray) -> list[PriorBlock]:
 
 
 def obstacle(spec: Spec) -> str | None:
-    """Why the priors have no tuned form, if one of them has only its plain one."""
+    """Why the priors cannot be reparametrised and compiled for fast sampling; None if they can."""
     for block in spec.blocks:
         if type(block).tuned is PriorBlock.tuned and not isinstance(block, SplinePrior):
             return f"the prior of {block.name!r} has only its PyMC and NumPy forms"

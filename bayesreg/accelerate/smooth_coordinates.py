@@ -87,7 +87,7 @@ class Curves(PriorBlock):
 
     @property
     def beside(self) -> np.ndarray:
-        """The indices of the fixed coefficients, and of any monotone effects."""
+        """The indices of the fixed and monotone coefficients in the smooths' formulas."""
         return self.needs[self.size : -len(self.means)]
 
     @property
@@ -105,13 +105,14 @@ class Curves(PriorBlock):
         return np.ones(self.size, dtype=bool)
 
     def sds(self, theta: np.ndarray) -> np.ndarray:
-        """The prior sd of each index."""
+        """The prior sd of each spline coefficient, for one ``theta`` or many."""
         return np.where(self.fixed > 0, self.fixed, theta[..., self.needs[: self.size]])
 
     def guided(self, theta: np.ndarray, information: np.ndarray, gradient: np.ndarray) -> Curves:
-        """The block with its pilot, from a log-likelihood's information and gradient at ``theta``.
+        """A copy whose coordinates whiten the splines' approximate posterior near ``theta``.
 
-        Both are over its own coefficients and then those of `beside`.
+        ``information`` and ``gradient`` are the log-likelihood's there, over the spline
+        coefficients and then those of `beside`.
         """
         size, sds = self.size, self.sds(theta)
         pull = gradient[:size] + information[:size, :size] @ theta[self.indices]
@@ -136,7 +137,10 @@ class Curves(PriorBlock):
         return replace(self, pilot=pilot)
 
     def data(self) -> dict[str, np.ndarray]:
-        """The pilot's arrays, as inputs of the compiled graph; matrices are stored row by row."""
+        """The compiled graph's inputs: prior sds and a Gaussian likelihood approximation.
+
+        Matrices are stored row by row.
+        """
         size, beside = self.size, len(self.beside)
         sizes = {"precision": size, "pull": size, "coupling": size**2, "given": size * beside}
         blank = {"turn": np.eye(size).ravel()} | {k: np.zeros(n) for k, n in sizes.items()}
@@ -163,7 +167,7 @@ class Curves(PriorBlock):
         return Tuned(product(data["turn"], turned, u), log_prior, pt.log(variance).sum() / 2)
 
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:
-        """The inverse of `tuned`."""
+        """Map draws of the spline coefficients to whitened coordinates, near N(0, I)."""
         data, size = self.data(), self.size
         turned = theta[:, self.indices] @ data["turn"].reshape(size, size)
         sharpness = np.exp(data["powers"] * (self._level(theta) - data["level"]))
@@ -183,7 +187,7 @@ class Sds(UnivariatePrior):
     """
 
     def guided(self, curves: Curves) -> Sds:
-        """The block with each knee at the sd where the data begin to outweigh the prior."""
+        """A copy that shortens each log sd's tail below where the data stop informing it."""
         owners, precision = (
             curves.needs[: curves.size],
             curves.pilot["precision"] * (curves.fixed == 0),
@@ -192,7 +196,7 @@ class Sds(UnivariatePrior):
         return replace(self, pilot={"knee": -np.log(most + self.arguments["beta"] ** -2) / 2})
 
     def data(self) -> dict[str, np.ndarray]:
-        """The prior's arguments and the knees, as inputs of the compiled graph."""
+        """The compiled graph's inputs: prior arguments, and where each lower tail shortens."""
         return super().data() | {"knee": self.pilot.get("knee", np.log(self.arguments["beta"]))}
 
     def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
@@ -205,7 +209,7 @@ class Sds(UnivariatePrior):
         return plain._replace(log_jacobian=plain.log_jacobian + stretch)
 
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:
-        """The inverse of `tuned`."""
+        """Map draws of the smoothing sds to their logs, with the lower tail compressed."""
         knee = self.data()["knee"]
         logs = np.log(theta[:, self.indices]) - knee
         return knee + 2 * logs / (1 + np.sqrt(1 - 4 * _SQUEEZE * logs.clip(max=0)))

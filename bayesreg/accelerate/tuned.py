@@ -31,7 +31,7 @@ class Inputs(NamedTuple):
 
 
 def kernel(spec: Spec) -> packing.Kernel:
-    """The fused likelihood of the training rows."""
+    """The compiled log-likelihood and gradient: from sufficient statistics, or over the rows."""
     if spec.summarised:
         return packing.sufficient(*spec.widened, spec.layout.scalars.get("sigma", -1))
     return packing.over_rows(spec.family, spec.layout, spec.training)

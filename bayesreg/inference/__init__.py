@@ -29,7 +29,7 @@ REGISTRY = {
 
 
 def planned(spec: Spec, method: str, options: dict[str, Any]) -> Route:
-    """Check a method and the names of its options; give the route that a fit will take."""
+    """Check a method's name and options, and return the plan of speed-ups that the fit will use."""
     check_choice("method", method, REGISTRY)
     valid = [name for name in inspect.signature(_fit_of(method)).parameters if name != "spec"]
     check_known(f"option for method={method!r},", options, [*valid, "accelerate"])

@@ -70,7 +70,10 @@ def draw(
     rng: np.random.Generator,
     likelihood: Callable[[np.ndarray], np.ndarray] | None = None,
 ) -> Sample:
-    """Draw from q. ``likelihood`` scores draws of theta in place of the density's own."""
+    """Draw from the Gaussian approximation ``q``, with each draw's log importance ratio.
+
+    ``likelihood`` scores draws of theta in place of the density's own.
+    """
     z = rng.standard_normal((count, density.size))
     target = (density.linearised() if likelihood else density)(q(z))
     extra = 0.0 if likelihood is None else likelihood(target.theta)
@@ -83,13 +86,16 @@ def draw(
 
 
 def needed(draws: int, resample: bool) -> int:
-    """How many draws from q to weigh, for a fit of ``draws`` in all."""
+    """How many draws of the approximation to importance-weight, for a fit of ``draws`` in all."""
     check_flag("resample", resample)
     return max(CHECK_DRAWS, draws) * (3 if resample else 1)
 
 
 def _sd_ratios(sample: Sample, weights: np.ndarray, name: str, resample: bool) -> np.ndarray:
-    """Each sd of the fit over the posterior's, as far as the draws prove a difference."""
+    """Each parameter's sd under the approximation, over an estimate of its true posterior sd.
+
+    The estimate is importance-weighted, and the ratio is shrunk towards 1 by two standard errors.
+    """
     with np.errstate(all="ignore"):
         squares = (sample.theta - weights @ sample.theta) ** 2
         variance = weights @ squares

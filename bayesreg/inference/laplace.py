@@ -38,7 +38,7 @@ def _refusal(spec: Spec, reason: str) -> BayesRegError:
 
 
 def gaussian(spec: Spec, density: Density, tolerance: float) -> tuple[Whitening, list[Problem]]:
-    """The Gaussian at the heaviest mode, as a whitening; and a problem if another has mass."""
+    """Laplace's Gaussian at the mode with the most mass, and a warning if another has mass too."""
     if identifiability.fits_exactly(spec) and spec.moments.n > 1:
         raise _refusal(
             spec, "the columns fit y exactly, so the density grows without bound as sigma falls"

@@ -24,11 +24,13 @@ def _through_python(density: Density, whitening: Whitening, start: Start) -> Any
     """A model for nutpie that calls the density as a Python function."""
 
     def logp(z: np.ndarray) -> tuple[float, np.ndarray]:
+        """The log density and its gradient at the whitened point ``z``."""
         with np.errstate(all="ignore"):
             values = density(whitening(z))
             return float(values.logp[0]), whitening.pull(values.gradient[0])
 
     def expander(*seeds: int) -> Any:
+        """Make the function by which nutpie stores a draw: a copy of the whitened point."""
         return lambda z: {"z": z.copy()}
 
     described = ([np.dtype(float)], [(density.size,)], ["z"])
@@ -42,6 +44,7 @@ def _run(model: Any, raw: bool, progress: bool | None, options: dict[str, Any]) 
     latest: list[Any] = []
 
     def remember(chains: list[Any]) -> None:
+        """Keep the chains' latest progress reports, for the progress bar."""
         latest[:] = chains
 
     total = options["chains"] * (options["tune"] + options["draws"])

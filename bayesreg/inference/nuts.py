@@ -92,7 +92,10 @@ def _whitened_chains(
     progress: bool | None,
     options: dict[str, Any],
 ) -> Chains:
-    """Run nutpie in a geometry, and once more with shorter steps if a few draws diverge."""
+    """Run NUTS on the whitened posterior, and again with shorter steps if a few draws diverge.
+
+    ``cells`` is the cost of one gradient, which decides whether a second run is affordable.
+    """
     from bayesreg.inference import nutpie_sampler
 
     easy, adjust = _nearly_gaussian(around), not options["target_accept"]
@@ -112,6 +115,7 @@ def _whitened_chains(
     turn, width = itertools.count(), 2.0 if easy else 1.0 if len(points) == 1 else 0.01
 
     def start(chain_seed: int) -> np.ndarray:
+        """A chain's jittered starting point; successive chains take the modes in turn."""
         jitter = np.random.default_rng(chain_seed).uniform(-width, width, size)
         return points[next(turn) % len(points)] + jitter
 

@@ -40,6 +40,7 @@ class CompiledModel:
     """A plain PyMC model's functions of ``u``."""
 
     def __init__(self, spec: Spec) -> None:
+        """Build the PyMC model, and compile its log density and its map to unconstrained ``u``."""
         with pytensor.config.change_flags(floatX="float64"):
             model = plain.build(spec)
             free, start = _free_variables(spec, model), self._shapes(model)
@@ -66,9 +67,11 @@ class CompiledModel:
         return {v.name: tuple(shape) for v, shape in zip(model.value_vars, shapes, strict=True)}
 
     def _compile(self, spec: Spec, model: pm.Model, free: list[Any]) -> Any:
-        """Compile ``(u, factors, tilt)`` to the three log densities, two gradients and theta.
+        """Compile a function of ``u`` for the log prior, likelihood, Jacobian and gradients.
 
-        The likelihood's gradient is kept apart, so that it can be left out where it is not finite.
+        It also returns theta. Its argument ``factors`` weights the prior's parts, and ``tilt`` is a
+        fixed gradient in theta to add. The likelihood's gradient is kept apart, so that it can be
+        left out where it is not finite.
         """
         u, factors, tilt = pt.dvector("u"), pt.dvector("factors"), pt.dvector("tilt")
         reported = model.replace_rvs_by_values([model[v.name] for v in spec.layout.variables])
@@ -138,7 +141,7 @@ class PlainDensity(Density):
         return cls(spec.blocks, _COMPILED[spec])
 
     def __call__(self, points: np.ndarray) -> Values:
-        """See `Density`."""
+        """The log posterior, its parts, its gradient and theta, at each unconstrained point."""
         points = np.ascontiguousarray(np.atleast_2d(points), dtype=float)
         size, tilt = points.shape[1], np.zeros(sum(len(block.indices) for block in self.blocks))
         if self.tilt is not None:
@@ -154,20 +157,23 @@ class PlainDensity(Density):
         return Values(logp, likelihood, prior, jacobian, gradient, table[:, 4 + 2 * size :])
 
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:
-        """See `Density`."""
+        """Map each row of parameters ``theta`` to PyMC's unconstrained coordinates."""
         theta = np.atleast_2d(theta)
         free = {v.name: v.values for block in self.blocks for v in block.plain_draws(theta)}
         with self.model.lock:
             return self.model.unconstrain(*(free[name] for name in self.model.names))
 
     def linearised(self, gradient: Any = (), factors: tuple[float, float] | None = None) -> Self:
-        """See `Density`."""
+        """A copy in which a fixed ``gradient`` in theta stands in for the likelihood.
+
+        By default it is the prior alone. ``factors`` multiply the log prior and the log Jacobian.
+        """
         return replace(self, tilt=np.array(gradient, dtype=float), factors=factors or self.factors)
 
     def for_map(self) -> Self:
-        """See `Density`."""
+        """The log prior alone, without a Jacobian, as the MAP estimate uses it."""
         return replace(self.linearised(factors=(1, 0)), of_map=True)
 
     def bounded(self, u: np.ndarray, jacobian: np.ndarray) -> np.ndarray:
-        """See `Density`."""
+        """A mask of the coordinates ``u`` that PyMC has transformed, as by a log or a logit."""
         return np.repeat(self.model.transformed, self.model.sizes)

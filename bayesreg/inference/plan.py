@@ -73,7 +73,7 @@ class Plan(Card):
         return self._against_tracing() or self._against_tuned_priors()
 
     def _against_own_density(self) -> str | None:
-        """Why this method will draw without a `Density`; None if it will use one."""
+        """Why the method needs no log density compiled by bayesreg; None if it needs one."""
         if self._method == "exact":
             return "method='exact' needs no density"
         return self._sampler and f"sampler={self._sampler!r} runs the plain model"
@@ -194,7 +194,7 @@ class Route(Plan):
             return PlainDensity.of(self._spec)
 
     def batch_scorer(self) -> Scorer | None:
-        """The log-likelihood of many draws in one pass, where that beats the `density`."""
+        """A function for the log-likelihood of many draws in one pass; None if no faster."""
         if self._against_kernels():
             return None
         from bayesreg.accelerate.kernels import batches
@@ -202,7 +202,7 @@ class Route(Plan):
         return partial(batches.of_training, self._spec) if batches.pay(self._spec) else None
 
     def log_likelihood(self, theta: np.ndarray) -> np.ndarray | None:
-        """That of all training rows under each draw, if there is a quicker way than row by row."""
+        """The total training log-likelihood of each draw; None if no fast way applies."""
         spec = self._spec
         if not self._against_sufficient_statistics():
             indices, moments = spec.widened
@@ -222,7 +222,10 @@ class Route(Plan):
         return len(self._spec.widened[0]) ** 2
 
     def sample_shorter_form(self, around: Geometry, run: Sampler, seed: int) -> Chains | None:
-        """The chains of a form that does not read the rows, if one applies and passes its check."""
+        """Run NUTS on a cheaper likelihood: groups integrated out, or a cubic expansion.
+
+        Returns the chains, or None if neither applies and passes its check.
+        """
         if around.modes and around.modes.contested:
             return None
         attempts = self._with_groups_marginalised(around, run, seed), self._with_cubic(around, run)
@@ -264,7 +267,7 @@ class Route(Plan):
                     yield chains._replace(measured=measured)
 
     def shortcuts(self, draws: np.ndarray) -> HermiteApproximation | None:
-        """What predicts and scores many rows from a few values each, if this fit has that."""
+        """A quadrature approximation that speeds up predictions and scores; None if unsuited."""
         if self._against_shortcuts():
             return None
         from bayesreg.accelerate.taylor.hermite import HermiteApproximation

@@ -52,17 +52,18 @@ class Posterior:
     points: dict[str, Point] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        """Make the draws and the sampler's statistics read-only."""
         for array in (self.theta, *self.stats.values()):
             array.flags.writeable = False
 
     @property
     def flat(self) -> np.ndarray:
-        """Draws by indices."""
+        """The draws of all chains in one array, as (draws, parameters)."""
         return self.theta.reshape(-1, self.theta.shape[-1])
 
     @property
     def shape(self) -> tuple[int, int]:
-        """(chains, draws)."""
+        """The number of chains, and of draws in each."""
         return self.theta.shape[0], self.theta.shape[1]
 
     @property
@@ -77,5 +78,5 @@ class Posterior:
 
     @cached_property
     def shortcuts(self) -> Any:
-        """The short cuts of a fit to many rows, if it has them."""
+        """A quadrature approximation that speeds up predictions and scores; None if unsuited."""
         return Route(self.spec).shortcuts(self.flat)

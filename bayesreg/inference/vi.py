@@ -81,7 +81,10 @@ class _GaussianFamily:
 
 
 def _independent(spec: Spec, density: Density, whitening: Whitening) -> Whitening:
-    """Axes along which the parameters are independent, the intercept at the predictors' means."""
+    """The axes and starting sds of a mean-field approximation.
+
+    Each parameter is an axis, with the intercept taken at the predictors' means.
+    """
     size = density.size
     axes = np.zeros((0, size))
     dense = np.zeros(0, dtype=np.int64)
@@ -144,12 +147,14 @@ def fit(
             x, first = narrower, value
 
         def loss(x: np.ndarray) -> tuple[float, np.ndarray]:
+            """The fall in the ELBO from its start, and its gradient; large if not finite."""
             value, gradient = gaussians.elbo(x, density, e)
             if np.isfinite(value + gradient.sum()) and value > first - 1e6:
                 return first - value, -gradient
             return 1e6, np.zeros_like(x)
 
         def record(intermediate_result: Any) -> None:
+            """Note the ELBO after an optimiser step, and update the progress bar."""
             history.append(float(first + constant - intermediate_result.fun))
             update(len(history), f"ELBO {history[-1]:,.2f}")
 

@@ -39,7 +39,10 @@ class Rule(NamedTuple):
 
 @cache
 def rule(count: int, degree: int) -> Rule:
-    """The `Rule` for ``count`` parameters, whose moments are known up to ``degree``."""
+    """A Gauss-Hermite grid in ``count`` dimensions, with maps from its values to a polynomial.
+
+    Terms up to ``degree`` are kept, and the higher ones serve to bound the error.
+    """
     size = degree + 3
     nodes, weights = hermite_e.hermegauss(size)
     factorials = np.array([math.factorial(n) for n in range(size)], dtype=float)
@@ -61,6 +64,7 @@ class Cubature:
     """The draws of some parameters, as standardised coordinates ``z`` and their moments."""
 
     def __init__(self, axes: WhiteningBasis, draws: np.ndarray) -> None:
+        """Whiten the posterior ``draws`` in the basis ``axes``, and keep a float32 copy."""
         self.axes, self.z = axes, (axes.linked(draws) - axes.centre) @ axes.inverse.T
         self.singles = np.ascontiguousarray(self.z.T, dtype=np.float32)
 
@@ -82,6 +86,7 @@ class Cubature:
         second = (z @ z.T / z.shape[1]).astype(float)
 
         def excess(flat: np.ndarray) -> np.ndarray:
+            """Multiply the draws' fourth-cumulant tensor by a flattened matrix."""
             a = (flat.reshape(size, size) + flat.reshape(size, size).T) / 2
             fourth = (z * np.einsum("js,js->s", a.astype(np.float32) @ z, z)) @ z.T / z.shape[1]
             return (fourth - 2 * second @ a @ second - np.vdot(a, second) * second).ravel()
@@ -98,13 +103,14 @@ class Grid:
     """Some rows, with their parameters at the nodes of a `Rule` in place of the draws."""
 
     def __init__(self, cubature: Cubature, rows: Rows, degree: int = 3) -> None:
+        """Find the posterior mean, sd and direction of each row's linear predictors."""
         axes = cubature.axes
         self.cubature, self.rule = cubature, rule(len(axes.parts), degree)
         self.centres, (self.units, self.sds) = axes.predictors(rows), axes.directions(rows)
         self.known = {name: values[:, None] for name, values in rows.known.items()}
 
     def at(self, t: Any) -> dict[str, Any]:
-        """What the family receives where each parameter's standardised predictor is ``t``."""
+        """Each row's likelihood parameters, with their predictors ``t`` sds from the mean."""
         axes, values = self.cubature.axes, dict(self.known)
         for name, centre, sd, own in zip(axes.positions, self.centres, self.sds, t, strict=True):
             if name in axes.layout.scalars:
@@ -118,12 +124,15 @@ class Grid:
 
     @cached_property
     def values(self) -> dict[str, Any]:
-        """What the family receives at the nodes of the grid, as rows by nodes."""
+        """Each row's likelihood parameters at the quadrature nodes, as (rows, nodes)."""
         return self.at(self.rule.nodes)
 
     @cached_property
     def moments(self) -> np.ndarray:
-        """Rows by 1 and `Rule.paths`: the mean over the draws of each product of predictors."""
+        """The posterior moments of each row's standardised predictors, as (rows, monomials).
+
+        The first column is 1, and the others follow `Rule.paths`.
+        """
         moments, parts = self.cubature.moments, self.cubature.axes.parts
         singles = [each.astype(np.float32) for each in self.units]
         table = np.ones((1 + len(self.rule.paths), len(self.sds[0])))
@@ -142,15 +151,18 @@ class Grid:
         return table.T
 
     def error(self, values: np.ndarray) -> np.ndarray:
-        """A bound on the error of `average`, for a function with these values at the nodes."""
+        """Bound each row's error in a posterior mean taken from ``values`` at the nodes."""
         return np.abs(values @ self.rule.rest).sum(axis=1) * self.cubature.inflation
 
     def average(self, values: np.ndarray, moments: np.ndarray | None = None) -> np.ndarray:
-        """Each row's mean over the draws."""
+        """Each row's posterior mean of a function, from its ``values`` at quadrature nodes."""
         return np.vecdot(values @ self.rule.powers, self.moments if moments is None else moments)
 
     def total(self, values: np.ndarray, weights: np.ndarray, degree: int = 3) -> Polynomial:
-        """The weighted sum over the rows, as a function of z."""
+        """A function's weighted sum over the rows, as a polynomial in the whitened parameters.
+
+        ``values`` are the function's at the quadrature nodes, as (rows, nodes).
+        """
         constant, *powers = (
             np.where(weights[:, None] > 0, values, 0).dot(self.rule.powers).T * weights
         )

@@ -15,11 +15,12 @@ _BLOCK_CELLS = 1 << 16
 
 
 def expand(axes: WhiteningBasis, rows: Rows) -> tuple[Polynomial, np.ndarray]:
-    """The expansion of the rows' log-likelihood, and how far it misses each row in the tails."""
+    """The cubic Taylor expansion of the rows' log-likelihood, and each row's error 2.5 sds out."""
     names, size = (ETA, *axes.family.parameters), len(axes.indices)
     every, scales = paths(len(names), 3), tuple(axes.links.items())
 
     def logpdf(y: np.ndarray, values: Values) -> np.ndarray:
+        """Each row's log density, from parameter values on the scales of their links."""
         return axes.family.logpdf(y, unlinked(values, scales))
 
     values = dict(zip(names, axes.predictors(rows), strict=True)) | rows.known

@@ -37,7 +37,7 @@ _BLOCK, _SINGLE_CELLS = 6500, 1 << 18
 
 
 def obstacle(spec: Spec) -> str | None:
-    """Why a model has no short cuts, if it has none."""
+    """Why predictions cannot use Hermite quadrature in place of every draw; None if they can."""
     if spec.scales.n < FEWEST_ROWS:
         return f"fewer than {FEWEST_ROWS:,} rows"
     if spec.recipe.groups:
@@ -49,17 +49,18 @@ class HermiteApproximation:
     """The short cuts of one fit. It holds draws but no rows, so it can be sent to a worker."""
 
     def __init__(self, spec: Spec, draws: np.ndarray) -> None:
+        """Keep the model's family, parameter layout and posterior draws, but no rows."""
         self.family, self.layout, self.draws = spec.family, spec.layout, draws
         self._cubatures: dict[Any, Cubature | None] = {}
 
     @classmethod
     def of(cls, spec: Spec, draws: np.ndarray) -> HermiteApproximation | None:
-        """None if the draws are too few to gain anything."""
+        """The quadrature approximation for a fit; None if its draws are too few to gain."""
         return cls(spec, draws) if len(draws) >= _FEWEST_DRAWS else None
 
     @threads.single_threaded
     def _cubature(self, rows: Rows, names: Sequence[str], third: bool = True) -> Cubature | None:
-        """The cached `Cubature` of these parameters; None if they are too many or degenerate."""
+        """The cached whitened draws of these parameters; None if too many or degenerate."""
         names = [name for name in names if name != BOUNDS]
         if (
             not rows.x.size
@@ -81,7 +82,7 @@ class HermiteApproximation:
         return cubature if cubature and cubature.inflation else None
 
     def serves(self, rows: Rows, names: Sequence[str]) -> bool:
-        """Whether `totals` can be computed for functions of these parameters."""
+        """Whether quadrature can average functions of the parameters ``names`` on these rows."""
         return self._cubature(rows, names) is not None
 
     def _over(
@@ -93,10 +94,12 @@ class HermiteApproximation:
         """Run ``each`` on blocks of rows; join its tables, and sum its polynomials by draw."""
 
         def merge(parts: list[Any]) -> tuple[np.ndarray, list[Polynomial]]:
+            """Join the blocks' per-row tables, and add up their polynomials."""
             tables, sums = zip(*parts, strict=True)
             return np.hstack(tables), [Polynomial.sum(same) for same in zip(*sums, strict=True)]
 
         def of_piece(piece: Rows) -> tuple[np.ndarray, list[Polynomial]]:
+            """Run ``each`` on one thread's rows, a block at a time, and merge the results."""
             return merge([reduce(lambda a, b: merge([a, b]), map(each, piece.pieces(_BLOCK)))])
 
         with np.errstate(all="ignore"):
@@ -109,8 +112,9 @@ class HermiteApproximation:
     def summarise(
         self, rows: Rows, kind: str, prob: float, parameter: str | None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Mean, sd and interval of a predictor, or of its inverse link; and the rest.
+        """Each row's posterior mean, sd and interval of a prediction, by quadrature.
 
+        Returns them as (rows, 4), and a mask of the rows that need the full computation instead.
         The interval's ends are those of the predictor's draws, which are selected in float32.
         """
         name = parameter or MU
@@ -124,6 +128,7 @@ class HermiteApproximation:
         at, part = np.divmod(np.array([(1 - prob) / 2, (1 + prob) / 2]) * (count - 1), 1)
 
         def each(block: Rows) -> np.ndarray:
+            """Each row's mean, sd, interval ends, and a flag that is 1 if it is inaccurate."""
             grid = Grid(cubature, block, 4)
             moments, *ends = _order_statistics(grid, at.astype(int), link != "identity")
             (centre,), (sd,) = grid.centres, grid.sds
@@ -148,17 +153,22 @@ class HermiteApproximation:
         return table[:, :4], table[:, 4] > 0
 
     def _densities(self, grid: Grid, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-        """A log density for each row, and the density at the nodes as a multiple of it."""
+        """Each row's mean log-likelihood over the nodes, and the likelihoods relative to it."""
         logs = self.family.logpdf(rows.response[:, None], grid.values)
         level = logs @ grid.rule.powers[:, 0]
         return level, np.exp(logs - level[:, None])
 
     def log_density(self, rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each row's log mean density, each draw's influence on their sum, and the rest."""
+        """Each row's log posterior predictive density, by quadrature.
+
+        Also returns each draw's influence on their sum, for its Monte Carlo error, and a mask of
+        the rows that need the full computation instead.
+        """
         if not (cubature := self._cubature(rows, (MU, *self.family.parameters))):
             return np.empty(len(rows)), np.zeros(len(self.draws)), np.ones(len(rows), dtype=bool)
 
         def each(block: Rows) -> tuple[Any, list[Polynomial]]:
+            """One block's log densities and inaccuracy flags, and its influence polynomial."""
             level, density = self._densities(grid := Grid(cubature, block), block)
             mean = grid.average(density)
             sound = grid.error(density) < TOLERANCE * mean
@@ -169,15 +179,18 @@ class HermiteApproximation:
         return pointwise, influence, rest > 0
 
     def left_out(self, rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """Each row's LOO score and its in-sample score, each draw's influence, and the rest.
+        """Each row's leave-one-out and in-sample log predictive densities, by quadrature.
 
-        The importance weights are not smoothed, which in a narrow posterior changes nothing.
+        Also returns each draw's influence on the total, and a mask of the rows that need the full
+        computation instead. The importance weights are not smoothed, which in a narrow posterior
+        changes nothing.
         """
         if not (cubature := self._cubature(rows, (MU, *self.family.parameters))):
             none = np.zeros(len(rows))
             return none, none, np.zeros(len(self.draws)), np.ones(len(rows), dtype=bool)
 
         def each(block: Rows) -> tuple[Any, list[Polynomial]]:
+            """One block's two scores and inaccuracy flags, and its influence polynomial."""
             level, density = self._densities(grid := Grid(cubature, block), block)
             mean, weight = grid.average(density), grid.average(weights := 1 / density)
             errors = np.maximum(grid.error(density) / mean, grid.error(weights) / weight)
@@ -191,14 +204,17 @@ class HermiteApproximation:
     def totals(
         self, rows: Rows, names: Sequence[str], functions: Callable[[Rows, Values], Sequence[Any]]
     ) -> tuple[np.ndarray | float, np.ndarray]:
-        """For each draw, the weighted sums of some functions of the parameters ``names``; the rest.
+        """Approximate the weighted sum over rows of some ``functions``, for each draw.
 
-        A row's error is judged against the size of its own values, or of an average row's.
+        They are functions of the parameters ``names``. Also returns a mask of the rows that were
+        left out as inaccurate. A row's error is judged against the size of its own values, or of an
+        average row's.
         """
         if not (cubature := self._cubature(rows, names)):
             return 0.0, np.ones(len(rows), dtype=bool)
 
         def each(block: Rows) -> tuple[Any, list[Polynomial]]:
+            """One block's inaccuracy flags, and each function's sum as a polynomial."""
             grid = Grid(cubature, block)
             shape = len(block), len(grid.rule.rest)
             results = [np.broadcast_to(v, shape) for v in functions(block, grid.values)]
@@ -231,6 +247,7 @@ def _order_statistics(grid: Grid, places: np.ndarray, higher: bool) -> list[np.n
     ranks = np.array([first + low, first + low + 1, high, min(high + 1, z.shape[1] - 1)])
 
     def projected(at: slice) -> np.ndarray:
+        """The draws of these rows' standardised predictors, shifted, as (rows, draws)."""
         t = work[0, : len(units[at])]
         # BLAS rounds a row by its place in a product, unless that is no larger than its tiles.
         np.matmul(units[at].reshape(-1, 8, len(z)), z, out=t.reshape(-1, 8, z.shape[1]))

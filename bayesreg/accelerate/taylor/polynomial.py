@@ -44,7 +44,11 @@ class Polynomial(NamedTuple):
     def add(
         self, parts: list[slice], units: list[np.ndarray], slopes: Mapping[Path, np.ndarray]
     ) -> None:
-        """Add rows with these derivatives in their predictors, ``units[k].T @ z[parts[k]]``."""
+        """Add some rows' Taylor terms to the cubic in place, by the chain rule.
+
+        ``slopes`` has each row's derivatives in its linear predictors, of which the k-th is
+        ``units[k].T @ z[parts[k]]``.
+        """
         singles = None
         for path, weights in slopes.items():
             at = tuple(parts[k] for k in path)

@@ -54,7 +54,7 @@ class WhiteningBasis:
 
     @cached_property
     def links(self) -> dict[str, str]:
-        """The scale of each auxiliary parameter."""
+        """The name of the link of each auxiliary parameter, such as "log" for sigma."""
         free = self.family.free
         scalars = {p: "log" if free[p].link == "log" else "identity" for p in self.layout.scalars}
         return scalars | self.layout.links
@@ -77,19 +77,19 @@ class WhiteningBasis:
         return np.isin(self.indices, positive)
 
     def linked(self, theta: np.ndarray) -> np.ndarray:
-        """The `indices` of one or many theta, with those that are `logged` on that scale."""
+        """Select the whitened parameters from ``theta``, taking logs of the positive scalars."""
         values = theta[..., self.indices]
         values[..., self.logged] = np.log(values[..., self.logged])
         return values
 
     @cached_property
     def centre(self) -> np.ndarray:
-        """The linked values of the parameters at z = 0."""
+        """The parameters at the origin of the whitened coordinates, positive scalars in logs."""
         return self.linked(self.theta)
 
     @cached_property
     def inverse(self) -> np.ndarray:
-        """The matrix that maps `linked` values, less the `centre`, to z."""
+        """The matrix that whitens the parameters' deviations from the centre."""
         matrix = np.zeros((len(self.indices),) * 2)
         for part, root in zip(self.parts, self.roots.values(), strict=True):
             size = np.linalg.norm(root, axis=1)
@@ -97,7 +97,7 @@ class WhiteningBasis:
         return matrix
 
     def predictors(self, rows: Rows) -> list[np.ndarray]:
-        """Each parameter at the centre, on the scale of its link."""
+        """Each row's linear predictor for each family parameter, at the expansion's centre."""
         return [
             np.full(len(rows), self.centre[part][0])
             if name in self.layout.scalars
@@ -106,7 +106,11 @@ class WhiteningBasis:
         ]
 
     def directions(self, rows: Rows) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        """For each parameter, its predictor's slopes in z: unit vectors by rows, and lengths."""
+        """The gradient of each row's linear predictors in the whitened coordinates.
+
+        Returns two lists over the family's parameters: unit vectors as (coordinates, rows), and
+        their lengths, which are the predictors' posterior sds.
+        """
         slopes = [predictors.along(self.layout, rows, p, root) for p, root in self.roots.items()]
         sds = [np.sqrt(np.einsum("kn,kn->n", each, each)) for each in slopes]
         for each, sd in zip(slopes, sds, strict=True):

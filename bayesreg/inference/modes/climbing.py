@@ -16,6 +16,7 @@ def climb(density: Density, whitening: Whitening, iterations: int) -> np.ndarray
     from scipy.optimize import minimize
 
     def loss(z: np.ndarray) -> tuple[float, np.ndarray]:
+        """Minus the log density at whitened ``z``, and its gradient; huge if not finite."""
         point = density(whitening(z))
         if not np.isfinite(point.logp[0] + point.gradient.sum()):
             return 1e30, np.zeros_like(z)
@@ -28,11 +29,16 @@ def climb(density: Density, whitening: Whitening, iterations: int) -> np.ndarray
 
 
 def at_mode(density: Density, rough: Whitening, iterations: int = 60, couple: bool = True) -> Basin:
-    """Climb to the mode, and whiten the dense coordinates with the others integrated out."""
+    """Climb to the mode by L-BFGS, and refine the ``rough`` whitening by the curvature there.
+
+    Only the coordinates that ``rough`` treats jointly are refined. With ``couple``, the others,
+    such as group effects, are integrated out of that curvature.
+    """
     centre, dense, size = climb(density, rough, iterations), rough.dense, density.size
     top = density(centre)
 
     def curvature(z: np.ndarray) -> np.ndarray:
+        """Minus the Hessian at the mode times each row of ``z``, by finite differences."""
         lengths = 1e4 * np.linalg.norm(z, axis=1, keepdims=True) + 1e-300
         moved = density(centre + rough.along(z) / lengths).gradient
         return rough.pull(top.gradient[0] - moved) * lengths

@@ -29,12 +29,12 @@ class Geometry(NamedTuple):
 
     @classmethod
     def at(cls, basin: Basin, modes: Modes | None = None) -> Geometry:
-        """The geometry whose chains begin at one mode."""
+        """The whitened density around one mode, with all chains starting there."""
         return cls(basin.density, basin.whitening, np.zeros((1, basin.density.size)), modes)
 
 
 def _heaviest(basins: list[Basin], complete: bool = True) -> Geometry:
-    """The geometry at whichever of these modes holds the most mass."""
+    """The whitened density around whichever of these modes holds the most posterior mass."""
     modes = masses.weigh(basins, complete=complete) if len(basins) > 1 else None
     if modes is None:
         return Geometry.at(basins[0])
@@ -80,7 +80,7 @@ def _basin(spec: Spec, density: Density, mode: newton.Mode) -> Basin:
 
 
 def weigh(spec: Spec, density: Density, modes: list[newton.Mode]) -> Modes | None:
-    """Weigh the modes from Newton's method, if there are several."""
+    """Estimate each mode's share of the posterior mass; None if there is only one."""
     if len(modes) == 1:
         return None
     basins = [_basin(spec, density, mode) for mode in modes]

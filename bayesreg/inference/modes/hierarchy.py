@@ -67,7 +67,7 @@ def _rough(spec: Spec, density: Density, guess: likelihood.Guess) -> Whitening:
 
 
 def _near(basin: Basin, theta: np.ndarray) -> bool:
-    """Whether ``theta`` lies well inside a basin, in the parameters that are not one of many."""
+    """Whether ``theta`` is within one sd of a mode, ignoring group effects and their like."""
     with np.errstate(all="ignore"):
         z = basin.whitening.whiten(basin.density.unconstrain(theta))[0]
     return bool(np.linalg.norm(z[~_local(basin.density)]) < 1)
@@ -117,14 +117,17 @@ def _in_full(basin: Basin) -> Basin:
 
 
 def whitened(density: Density, rough: Whitening) -> Basin:
-    """The mode near ``rough``, for blocks that are guided already."""
+    """Climb to the mode near ``rough`` and whiten there, keeping the parametrisation as it is."""
     return _in_full(at_mode(density, rough, couple=not _sparse(density)))
 
 
 def _rescaled(
     spec: Spec, first: Basin, guess: np.ndarray
 ) -> Iterator[tuple[np.ndarray, list[int]]]:
-    """Starts with the learned scales small or large, and the indices to hold at first."""
+    """Yield starts for a mode search with the learned prior scales made small or large.
+
+    Each comes with the indices of the parameters to hold fixed at first.
+    """
     indices, width = first.density.indices, spec.layout.width
     scales = spec.layout.indices("sd", "hyper").tolist()
     # A learned scale is large once it lets the coefficients be what least squares gives.
@@ -195,7 +198,7 @@ def _resistant(spec: Spec, theta: np.ndarray) -> Iterator[tuple[np.ndarray, list
 
 
 def find(spec: Spec, density: Density) -> list[Basin]:
-    """The distinct modes that are reached from least squares and from each other kind of start."""
+    """Find a hierarchical posterior's distinct modes, from least squares and from other starts."""
     guess = starts.first_guess(spec)
     first = _ascend(spec, density, guess)
     assert first is not None

@@ -50,7 +50,7 @@ class Basin(NamedTuple):
 
     @property
     def theta(self) -> np.ndarray:
-        """The mode as reported."""
+        """The parameters at the mode, on their natural, constrained scale."""
         return self.density.theta(self.whitening.centre)[0]
 
     @property
@@ -66,7 +66,7 @@ class Basin(NamedTuple):
         return self.density.theta(self.whitening(z))
 
     def log_ratio(self, theta: np.ndarray) -> np.ndarray:
-        """Log of that Student-t over the posterior, which is the same in any coordinates."""
+        """The log of the mode's Student-t proposal density over the posterior's, at each draw."""
         df, size = self._df, self.density.size
         with np.errstate(all="ignore"):
             u = self.density.unconstrain(theta)
@@ -90,7 +90,7 @@ def dip(first: Basin, second: Basin) -> float:
 
 
 def _membership(ratios: np.ndarray, log_masses: np.ndarray) -> np.ndarray:
-    """Modes by points: how much each point belongs to each mode."""
+    """The probability that each point belongs to each mode, as (modes, points)."""
     return special.softmax(ratios + log_masses[:, None], axis=0)
 
 
@@ -118,7 +118,7 @@ class Modes:
 
     @cached_property
     def theta(self) -> np.ndarray:
-        """Modes by parameters."""
+        """The parameters at each mode, as (modes, parameters)."""
         return np.array([basin.theta for basin in self.basins])
 
     @property
@@ -179,7 +179,11 @@ def _agree(shares: np.ndarray, held: np.ndarray) -> bool:
 
 
 def weigh(basins: Sequence[Basin], *, complete: bool = True) -> Modes:
-    """Weigh modes by their mass. Unless densities are ``complete``, Laplace's estimate must do."""
+    """Merge duplicate modes, and estimate each one's share of the posterior mass.
+
+    Close rivals are weighed by importance sampling. If the densities are not ``complete``, because
+    they lack the likelihood, Laplace's estimate must do.
+    """
     order: list[int] = []
     ranked = sorted(range(len(basins)), key=lambda k: -basins[k].log_mass)
     floor = basins[ranked[0]].log_mass - _MARGIN
@@ -203,7 +207,11 @@ def weigh(basins: Sequence[Basin], *, complete: bool = True) -> Modes:
 def in_words(
     spec: Spec, theta: np.ndarray, sd: np.ndarray, shares: np.ndarray, held: np.ndarray
 ) -> Problem:
-    """Describe modes at the rows of ``theta``, of which a fit's draws hold the shares ``held``."""
+    """Write the warning that a posterior has several modes, which are the rows of ``theta``.
+
+    ``shares`` are their masses, and ``held`` the fractions of the fit's draws at each. It names the
+    parameters that differ most, in units of ``sd``.
+    """
     other = 1 + int(np.maximum(shares, held)[1:].argmax())
     indices = _shown(spec)
     apart = np.abs(theta[0] - theta[other])[indices] / (sd[indices] + 1e-300)

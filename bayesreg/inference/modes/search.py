@@ -43,6 +43,7 @@ def objective(
     corners = kinks(spec)
 
     def local(u: np.ndarray, basis: np.ndarray) -> newton.Local:
+        """The log posterior at ``u``, with its gradient and curvature along ``basis``."""
         theta, slope = density.theta(u)[0], density.jacobian(u)
         along = slope @ basis
         data = (curvature or spec.curvature)(theta, along)
@@ -96,6 +97,7 @@ def warm_start(spec: Spec, density: Density) -> likelihood.Guess:
     precision[: len(rare)] = rare * ((moments.high - moments.low)[:-1] / large) ** 2
 
     def penalised(theta: np.ndarray, basis: np.ndarray) -> likelihood.Curvature:
+        """The sample's log-likelihood and derivatives, with a ridge on the rare columns."""
         data = likelihood.row_curvature(spec.family, spec.layout, rows, theta, basis)
         restoring = precision * (guess.theta - theta)
         return likelihood.Curvature(
@@ -122,6 +124,7 @@ class _Search:
     """Climbs from one start after another, and keeps each mode once."""
 
     def __init__(self, spec: Spec, density: Density, tolerance: float, *known: newton.Mode) -> None:
+        """Set up a search for posterior modes, with any that are ``known`` already."""
         self.spec, self.density, self.tolerance = spec, density, tolerance
         self.local, self.rough = objective(spec, density), first_guess(spec)
         self.modes: list[newton.Mode] = []
@@ -148,11 +151,14 @@ class _Search:
             self._inverses.append(np.linalg.pinv(mode.basis, rtol=0))
 
     def theta(self, mode: newton.Mode) -> np.ndarray:
-        """The mode as reported."""
+        """The parameters at a mode, on their natural, constrained scale."""
         return self.density.theta(mode.point)[0]
 
     def settle(self, at: Start) -> tuple[np.ndarray, np.ndarray]:
-        """Carry a start over to ``u``, and fit the parameters that it leaves free."""
+        """Prepare a start for Newton's method, by first optimising only its free parameters.
+
+        Returns the unconstrained point, and a square root of a rough covariance there.
+        """
         u, basis = start(self.density, starts.guess_at(self.spec, at.theta, self.rough))
         coef = np.arange(len(u)) < self.spec.layout.width
         free = {"coef": coef, "family": ~coef, None: coef & False}[at.free]
@@ -162,12 +168,12 @@ class _Search:
         return u, basis
 
     def run(self, each: Iterable[Start]) -> None:
-        """Climb from each start."""
+        """Run Newton's method from each start, and record any new mode."""
         for at in each:
             self.climb(*self.settle(at))
 
     def climb(self, u: np.ndarray, basis: np.ndarray) -> None:
-        """Climb from ``u``, and give up on reaching a known mode."""
+        """Run Newton's method from ``u`` and record the mode; stop early near a known one."""
         self._keep(
             newton.maximise(
                 self.local, u, basis, tolerance=self.tolerance, iterations=80, abandon=self._known
@@ -198,7 +204,7 @@ class _Search:
 
 
 def _from_a_sample(search: _Search, first: newton.Mode) -> None:
-    """Search a sample that stands for all rows, then climb on all from what is new there."""
+    """Search for more modes on a subsample, then refine up to three new ones on all the rows."""
     spec, density = search.spec, search.density
     small = spec.on_rows(starts.thinned(spec, _MANY_ROWS // 2))
     twin = newton.maximise(objective(small, density), first.point, first.basis, tolerance=1e-3)

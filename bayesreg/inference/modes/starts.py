@@ -29,7 +29,10 @@ class Start(NamedTuple):
 
 
 def first_guess(spec: Spec) -> likelihood.Guess:
-    """A rough theta inside the support, with a root covariance of its `Layout.head`."""
+    """Rough starting values inside the priors' support, with a square root of their covariance.
+
+    The covariance is of the fixed coefficients and the family's parameters.
+    """
     root = spec.root(partial=True)
     assert root is not None
     guess = likelihood.first_guess(spec.family, spec.layout, spec.moments, root[:2])
@@ -41,7 +44,7 @@ def first_guess(spec: Spec) -> likelihood.Guess:
 
 
 def of_terms(spec: Spec, theta: np.ndarray) -> list[np.ndarray]:
-    """``theta`` at each start that a term which is not linear knows of, the best first."""
+    """Copies of ``theta`` at each starting point that a nonlinear curve gives, best first."""
     points = []
     for start in (start for term in spec.recipe.terms for start in term.starts):
         points.append(theta.copy())
@@ -83,7 +86,7 @@ def conjugate(spec: Spec) -> bool:
 
 
 def over_sigma(spec: Spec, jacobian: float = 1.0, *, marginal: bool = False) -> list[np.ndarray]:
-    """Every mode of a `conjugate` model as a theta, the highest first, from a scan of sigma.
+    """Find every mode of a linear model with Gaussian priors by scanning sigma; highest first.
 
     With ``marginal``, they are the modes of sigma's marginal posterior. ``jacobian`` is 1 for modes
     in log sigma, and 0 for modes in sigma.
@@ -228,7 +231,7 @@ def resistant(spec: Spec, theta: np.ndarray, level: np.ndarray | None = None) ->
 
 
 def with_effects(spec: Spec, theta: np.ndarray) -> np.ndarray:
-    """``theta`` with each varying intercept at the median residual of its level."""
+    """Starting values with each group's intercept set to the median residual of its rows."""
     rows, theta, width = spec.training, theta.copy(), spec.layout.width
     theta[spec.layout.indices("effect")] = 0
     residual = _working_response(spec, rows) - rows.x @ theta[:width]
@@ -297,7 +300,11 @@ def _prior_data_flips(
 
 
 def neighbours(spec: Spec, theta: np.ndarray, basis: np.ndarray) -> Iterator[Start]:
-    """Starts that differ from a mode, of covariance ``basis basis'``, in one row or coefficient."""
+    """Starts for finding modes next to the mode ``theta``, whose covariance is ``basis basis'``.
+
+    Each switches one row between outlier and not, or moves one coefficient between its heavy-tailed
+    prior and the data.
+    """
     width = spec.layout.width
     heavy = [int(s) for b in spec.blocks if not b.log_concave for s in b.indices if s < width]
     with np.errstate(all="ignore"):

@@ -78,9 +78,10 @@ def satterthwaite(
 def _expected(
     fit: Linearisation, steps: np.ndarray
 ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
-    """For batches of estimates: their slice, and each unit's expected variance and curvature.
+    """Yield each sampled unit's expected share of each estimate's variance and curvature.
 
-    Each column of ``steps`` defines an estimate, as a direction in z.
+    Each column of ``steps`` defines an estimate, as a direction in the fit's coordinates. They come
+    in batches: a slice of the estimates, and two (units, estimates) arrays.
     """
     adder = group_sums(fit.weights, fit.units.codes)
     for at in row_blocks(steps.shape[1], fit.scores.size):
@@ -90,7 +91,7 @@ def _expected(
 
 
 def of_clusters(fit: Linearisation, steps: np.ndarray, leverage: np.ndarray) -> np.ndarray:
-    """Each estimate's degrees of freedom in a sample of clusters.
+    """Each estimate's Satterthwaite degrees of freedom in a sample of clusters.
 
     An estimate's error is the gradient times one column of ``steps``.
     """

@@ -42,7 +42,11 @@ def _doubt(wording: str, **numbers: Any) -> Problem:
 
 
 def _doubts(spec: Spec, units: SampledUnits, found: Adjustment) -> Iterator[Problem]:
-    """Problems of too few units (in a stratum, in all, or behind one parameter), or of bounds."""
+    """Yield warnings that the design-based intervals may be unreliable.
+
+    The causes are too few units (in a stratum, in all, or behind one parameter), and draws that the
+    adjustment would take past a prior's bound.
+    """
     assert spec.recipe.survey is not None
     what, counts = "clusters" if spec.recipe.survey.clusters else "rows", spec.training.counts
     count, strata = int(units.occupied.sum()), len(units.sizes)
@@ -106,7 +110,7 @@ type _Fitter = Callable[[np.ndarray], tuple[Posterior, Sandwich]]
 
 
 def _with_fixed_scales(run: _Fitter, weights: np.ndarray) -> tuple[Posterior, Adjustment]:
-    """Fit a survey with no hierarchy, with the weights raised while the design effect is tiny.
+    """Fit a non-hierarchical survey model, scaling up the weights while the design effect is tiny.
 
     Weights that average 1 can hide most of what an oversampled group shows, such as the cases of a
     rare disease. The prior and the skew of so few cases would then move the answer.

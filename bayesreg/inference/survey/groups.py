@@ -40,7 +40,7 @@ class Term(NamedTuple):
     noise: Noise
 
     def blocks_of(self, matrix: np.ndarray) -> np.ndarray:
-        """Each level's diagonal block of a matrix over z, as (levels, effects, effects)."""
+        """Each level's diagonal block of a parameter matrix, as (levels, effects, effects)."""
         return matrix[self.at.T[:, :, None], self.at.T[:, None, :]]
 
     def trust(self, units: SampledUnits, weights: np.ndarray) -> np.ndarray:
@@ -63,10 +63,10 @@ def terms_of(fit: Linearisation) -> Iterator[Term]:
 
 
 def within_levels(fit: Linearisation, curvature: np.ndarray) -> np.ndarray:
-    """Directions in z that move one fixed parameter, and offset it by the group effects.
+    """Directions that move one fixed parameter while the group effects absorb what they can.
 
-    Returns (z, fixed parameters). What is left of a fixed column is its contrasts within the
-    levels.
+    Returns (all parameters, fixed parameters). What is left of a fixed column is its contrasts
+    within the levels.
     """
     effects, own = fit.is_effect, np.ix_(fit.is_effect, fit.is_effect)
     # Crossed terms can stand in for each other, and a trace of their priors decides which does.

@@ -101,6 +101,7 @@ class Sandwich(Linearisation):
     def __init__(
         self, spec: Spec, theta: np.ndarray, units: SampledUnits, weights: np.ndarray
     ) -> None:
+        """Find the curvature and covariance of the weighted posterior, from its draws."""
         super().__init__(spec, theta, units, weights)
         self.theta, precision = theta, self.fitted_curvature() + self.prior
         if not np.isfinite(precision).all():
@@ -111,7 +112,7 @@ class Sandwich(Linearisation):
         self.excess = self.expected_excess(self.fitted)
 
     def _shifted(self, shift: np.ndarray) -> Sandwich:
-        """A copy whose scores and curvature are taken after moving all draws by ``shift`` in z."""
+        """A copy whose scores and curvature are recomputed with all draws moved by ``shift``."""
         other, u = copy.copy(self), self.u.copy()
         u[:, self.indices] += linalg.solve_triangular(self.r, shift)
         other._average_derivatives(self.layout.bounded(u)[0])
@@ -120,10 +121,10 @@ class Sandwich(Linearisation):
         return other
 
     def _bias(self, excess: np.ndarray) -> np.ndarray:
-        """What to add to the gradient of sigma and its like, for the mean's ``excess`` variance.
+        """A bias correction to the gradient of dispersion parameters, such as sigma.
 
-        A fitted mean absorbs some of the noise, and the posterior allows only for the part that
-        its own spread implies.
+        A fitted mean absorbs some of the noise, and the posterior allows only for the part that its
+        own spread implies. ``excess`` is the coefficients' design-based covariance beyond that.
         """
         slopes, first = np.zeros_like(self.scores), self.parts[0]
         for k, name in enumerate(sandwich_parts.dispersions(self.spec.family), 1):
@@ -133,10 +134,10 @@ class Sandwich(Linearisation):
         return self.gradient(variances * np.where(np.isfinite(slopes), slopes, 0) / 2)
 
     def _with_floors(self, meat: np.ndarray) -> np.ndarray:
-        """``meat``, with each shape parameter's variance raised to that under independent rows.
+        """Raise each shape parameter's gradient variance to at least that of independent rows.
 
         The gradient of a shape, such as Student's nu, is ruled by rare rows. A sample that lacks
-        them misses the truth and has too small a J at once.
+        them both misses the truth and has too small a sandwich ``meat``.
         """
         meat, shapes = meat.copy(), sandwich_parts.shapes(self.spec.family, cutpoints=False)
         for name, part, own in zip(self.names, self.parts, self.noises, strict=True):
@@ -160,9 +161,10 @@ class Sandwich(Linearisation):
         return self.weights * each
 
     def _of_fixed(self, basis: np.ndarray, curvature: np.ndarray) -> _Fixed:
-        """The small-sample corrected J of the fixed parameters, with their degrees of freedom.
+        """The sandwich's meat for all but the group effects, corrected for small samples.
 
-        ``basis`` is from `groups.within_levels`, and ``curvature`` is H for ``self.weights``.
+        With it come the gradient's bias, and each parameter's leverage and degrees of freedom.
+        ``basis`` is from `groups.within_levels`, and ``curvature`` is under the survey's weights.
         """
         covariance, fixed = np.linalg.inv(curvature + self.prior), ~self.is_effect
         # From here on the coordinates are those in which H + P of these parameters is the identity.
@@ -205,7 +207,7 @@ class Sandwich(Linearisation):
         )
 
     def _of_effects(self, terms: list[groups.Term]) -> np.ndarray:
-        """J over z for the group effects: each level's own, shrunk towards the working model's."""
+        """The sandwich's meat for group effects: each level's own, shrunk to a pooled model."""
         trust = np.zeros(len(self.factor))
         for term in terms:
             trust[term.at] = term.trust(self.units, self.fitted)
@@ -215,7 +217,7 @@ class Sandwich(Linearisation):
         return degrees.student_factor(self.units.degrees) * blend
 
     def _typical_effects(self, terms: list[groups.Term]) -> np.ndarray:
-        """The mean of each group effect given typical sds, as a vector over z."""
+        """Each group effect's posterior mean given typical sds; zero for other parameters."""
         means = self.is_effect * self.centre[self.indices]
         gradient = self.gradient(self.fitted * self.scores) - self.prior @ means
         for term in terms:
@@ -275,7 +277,12 @@ class Sandwich(Linearisation):
         return _Equations(solution, jacobian, meat, mixing @ prior @ mixing.T), found, u
 
     def _moved_within_support(self, moves: np.ndarray) -> tuple[np.ndarray, float]:
-        """The draws plus ``moves`` in u, each halved until priors allow it; and the share cut."""
+        """Add the design-based adjustment to each draw, without leaving the priors' support.
+
+        ``moves`` is (draws, parameters), on the unbounded scale. A move that lands where the prior
+        density is zero is halved until it does not, and dropped after eight tries. Returns the
+        adjusted draws, and the fraction of them whose move had to be shortened.
+        """
         theta, left, shares = self.theta.copy(), np.arange(len(moves)), []
         for halving in range(_HALVINGS):
             moved = self.layout.bounded(self.u[left] + moves[left] / 2**halving)[0]

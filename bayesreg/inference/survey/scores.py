@@ -77,7 +77,7 @@ def variances_of(x: Any, covariance: np.ndarray) -> np.ndarray:
 
 
 def _passes(cells: int, most: int) -> int:
-    """How many passes over so many ``cells`` are affordable, from 16 up to ``most``."""
+    """How many passes over an array of so many ``cells`` are affordable, from 16 up to ``most``."""
     return int(np.clip(CELLS // cells, _FEWEST_PASSES, most))
 
 
@@ -113,6 +113,7 @@ class Linearisation:
     def __init__(
         self, spec: Spec, theta: np.ndarray, units: SampledUnits, weights: np.ndarray
     ) -> None:
+        """Set up the design matrices, prior precision, and each row's score and information."""
         self.spec, self.units, self.fitted = spec, units, spec.training.counts
         self.weights = weights * self.fitted.sum() / weights.sum()
         # A parameter of the user's own family may take either sign, and then has no link.
@@ -173,7 +174,10 @@ class Linearisation:
             return linked_derivatives(self.spec.family, layout, rows.response, values)
 
     def _average_derivatives(self, theta: np.ndarray) -> None:
-        """Set ``scores``, ``information`` and ``noises`` from some of the draws ``theta``."""
+        """Average each row's score and information over some draws, and store them.
+
+        It also refits ``noises``, the working models of the scores' variance.
+        """
         self.scores = np.zeros((len(self.names), len(self.fitted)))
         self.information = np.zeros((len(self.names), *self.scores.shape))
         wanted = _passes(self.scores.size, sandwich_parts.draws_to_average(self.spec.family))
@@ -194,7 +198,7 @@ class Linearisation:
         self.noises = [self._noise_of(k) for k in range(len(self.names))]
 
     def _noise_of(self, k: int) -> Noise:
-        """Estimate the working model of the k-th predictor's scores."""
+        """Estimate the dispersion and between-cluster variance of the k-th predictor's scores."""
         scores, observed, weights = self.scores[k], self.information[k, k], self.fitted
         # An observed information may be negative on some rows, and is zero beside a kink.
         positive = np.maximum(observed, 0)
@@ -206,11 +210,11 @@ class Linearisation:
         return Noise.estimate(scores, information, weights, self.units, groupings)
 
     def positions(self, indices: np.ndarray) -> np.ndarray:
-        """Where some indices of theta are in z. Those that are not in it are left out."""
+        """Where these indices of theta are among the sandwich's coordinates, if they are."""
         return np.intersect1d(self.indices, indices, return_indices=True)[1]
 
     def gram(self, matrices: np.ndarray, weights: Any) -> np.ndarray:
-        """X' W X in z: the sum over rows of their columns' outer products, times ``weights``.
+        """The weighted cross-product X' W X of the design matrices of all linear predictors.
 
         ``matrices`` has each row's multiplier for each pair of predictors, such as its information.
         """
@@ -221,27 +225,27 @@ class Linearisation:
         return np.tril(total) + np.tril(total, -1).T
 
     def gradient(self, scores: np.ndarray) -> np.ndarray:
-        """The gradient in z, summed over all rows, from the ``scores`` as (predictors, rows)."""
+        """The log-likelihood's gradient X' s, from the ``scores`` as (predictors, rows)."""
         return np.concatenate([own @ x for own, x in zip(scores, self.designs, strict=True)])
 
     def totals(self, codes: np.ndarray, scores: Any) -> Any:
-        """The gradient in z, summed over the rows with each of the ``codes``: (codes, z)."""
+        """The gradient summed within each group of rows, such as a cluster: (codes, parameters)."""
         totals = [group_sums(own, codes) @ x for own, x in zip(scores, self.designs, strict=True)]
         return (
             sparse.hstack(totals, format="csr") if sparse.issparse(totals[0]) else np.hstack(totals)
         )
 
     def squared_totals(self, codes: np.ndarray, scores: Any) -> np.ndarray:
-        """The sum of the outer products of the `totals`, as a matrix over z."""
+        """The sum, over groups of rows, of the outer product of each group's total gradient."""
         totals = self.totals(codes, scores)
         return dense(totals.T @ totals)
 
     def moves(self, steps: np.ndarray) -> list[np.ndarray]:
-        """The change in each predictor, as (rows, steps), for each column of ``steps`` in z."""
+        """The change in each linear predictor, as (rows, steps), for these parameter steps."""
         return [x @ steps[part] for x, part in zip(self.designs, self.parts, strict=True)]
 
     def fitted_curvature(self) -> np.ndarray:
-        """H: minus the Hessian in z of the log-likelihood under the fitted weights.
+        """Minus the Hessian of the log-likelihood, under the weights that the fit used.
 
         A nonlinear formula adds its own second derivatives times the scores. That term vanishes
         only if the curve has the population's shape, which a design-based spread does not assume.
@@ -263,7 +267,10 @@ class Linearisation:
         return total
 
     def expected_excess(self, weights: np.ndarray) -> np.ndarray:
-        """J - H in z: the gradient's covariance under the working models, less the curvature."""
+        """The sandwich's meat minus its curvature, as the working noise models predict it.
+
+        It is zero for unweighted, independent rows that follow the model.
+        """
         units, information = self.units, self.information.copy()
         for k, noise in enumerate(self.noises):
             information[k, k] = noise.information
@@ -279,7 +286,7 @@ class Linearisation:
 
     @property
     def same_predictor(self) -> np.ndarray:
-        """A boolean matrix over z: whether two coordinates belong to the same linear predictor."""
+        """A boolean matrix: whether two coefficients belong to the same linear predictor."""
         owner = np.repeat(self.names, [x.shape[1] for x in self.designs])
         return owner[:, None] == owner
 
@@ -296,10 +303,11 @@ class Linearisation:
         return total - self.squared_totals(units.stratum, scores * (sizes > 1) / np.sqrt(sizes))
 
     def corrected_between_units(self, weights: np.ndarray, covariance: np.ndarray) -> np.ndarray:
-        """`between_units`, with half of each unit's own influence on the fit undone.
+        """The gradient's covariance between sampled units, corrected for their leverage.
 
-        That is the CR2 correction of Bell and McCaffrey (2002), to first order in the leverage.
-        ``covariance`` is the inverse of H + P.
+        Half of each unit's own influence on the fit is undone. That is the CR2 correction of Bell
+        and McCaffrey (2002), to first order in the leverage. ``covariance`` is the inverse of the
+        likelihood's curvature plus the prior's precision.
         """
         scores, units, codes = weights * self.scores, self.units, self.units.codes
         stratum, repeats = units.per_unit()
@@ -314,10 +322,11 @@ class Linearisation:
         return self.between_units(scores + weights * _row_products(self.information, moves) / 2)
 
     def absorbed_variance(self, curvatures: np.ndarray, covariance: np.ndarray) -> np.ndarray:
-        """The part of J that the fit takes out of the residuals: the sum of H_unit C H_unit.
+        """The part of the gradient's covariance that fitting removes from the residuals.
 
-        ``curvatures`` are each row's, weighted, and C is the ``covariance``. With many parameters
-        the sum is estimated from random directions.
+        It is the sum over units of H C H, where H is a unit's curvature and C the posterior
+        ``covariance``. ``curvatures`` are each row's, weighted. With many parameters the sum is
+        estimated from random directions.
         """
         steps = np.linalg.cholesky(covariance)
         count = _passes(len(self.fitted), _MOST_DRAWS if self.is_effect.any() else _MOST_DIRECTIONS)

@@ -59,7 +59,10 @@ def _of_shrunken_terms(fit: Sandwich) -> list[float]:
 
 
 def revised(fit: Sandwich) -> np.ndarray:
-    """The rescaled weights for a refit, under which learned sds see the noise that ``fit`` saw."""
+    """Rescale the survey weights for a refit, by the design effects that ``fit`` estimated.
+
+    Learned sds then do not mistake the design's extra noise for real variation.
+    """
     weights, effects = fit.fitted, _of_shrunken_terms(fit)
     if fit.spec.training.groups:
         new = _by_levels(fit.spec, fit.units, dict(zip(fit.names, fit.noises, strict=True)))

@@ -19,7 +19,10 @@ REGISTRY: dict[str, type[Value]] = {
 
 
 def as_prior(value: Any, key: Any) -> Value:
-    """A prior from ``value``, which is one already or a mapping; errors name the ``key``."""
+    """Convert a mapping such as {"dist": "Normal", ...} to a prior object, unless it is one.
+
+    Errors name the ``key`` of ``priors=`` under which it was given.
+    """
     if isinstance(value, Value):
         return value
     if not isinstance(value, Mapping) or not isinstance(value.get("dist"), str):

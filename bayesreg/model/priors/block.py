@@ -118,11 +118,14 @@ class PriorBlock:
         raise NotImplementedError
 
     def plain_draws(self, theta: np.ndarray) -> list[FreeDraws]:
-        """The inverse of `plain`: each free variable that it adds, at the draws ``theta``."""
+        """Recover, from parameter draws, the values of the PyMC variables that `plain` adds."""
         raise NotImplementedError
 
     def log_prior(self, theta: np.ndarray) -> np.ndarray:
-        """The log density, as (draws, indices). A joint one is split into terms that sum to it."""
+        """The log prior density of each of its parameters, as (draws, parameters).
+
+        A joint density is split into terms that sum to it.
+        """
         raise NotImplementedError
 
     # Optional facts.
@@ -165,15 +168,18 @@ class PriorBlock:
         return None
 
     def root(self, width: int) -> SqrtPrecision | None:
-        """The prior as a `SqrtPrecision` with ``width`` columns, if it is Gaussian or flat."""
+        """A square root of the prior's precision matrix, if it is Gaussian or flat; or None.
+
+        The matrix has a column for each of the model's first ``width`` parameters.
+        """
         return None
 
     def root_near(self, width: int) -> SqrtPrecision | None:
-        """`root`, or for a prior that follows the noise, that of the quantities `as_stated`."""
+        """The prior's square-root precision, ignoring any widening with the noise; or None."""
         return self.root(width)
 
     def learned_sds(self, theta: np.ndarray) -> np.ndarray | None:
-        """The prior sd given ``theta`` of each of independent coefficients with a learned scale."""
+        """Each coefficient's prior sd at ``theta``, if a hyperparameter sets it; or None."""
         return None
 
     def gaussian_part(self, theta: np.ndarray, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -186,18 +192,22 @@ class PriorBlock:
         return np.zeros((0, len(theta))), self.indices
 
     def as_ridge(self, x: np.ndarray, draws: np.ndarray, priors: bool) -> Ridge | None:
-        """A curve with the columns ``x``, as a ridge penalty at the posterior ``draws``.
+        """Express a smooth or monotone term as a ridge regression; None for other priors.
 
-        Without ``priors``, the size of the effect is unpenalised, and only its shape is held.
+        ``x`` has the term's columns, and the penalty is taken from the posterior ``draws``. Without
+        ``priors``, the size of the effect is unpenalised, and only its shape is held.
         """
         return None
 
     def as_stated(self, theta: np.ndarray) -> np.ndarray:
-        """The draws, with this block's parameters changed to the quantities that have the prior."""
+        """Convert draws to the quantities on which the prior is stated; by default, as is.
+
+        For example, a group's effects may have their prior at the predictors' means, not at zero.
+        """
         return theta
 
     def log_prior_as_stated(self, theta: np.ndarray) -> np.ndarray:
-        """`log_prior` less any Jacobian, where the prior is stated for other quantities."""
+        """The log prior of the quantities on which it is stated, so with no Jacobian."""
         return self.log_prior(theta)
 
     @property
@@ -208,15 +218,21 @@ class PriorBlock:
     def exponential_scales(
         self, theta: np.ndarray, defaults: Collection[int]
     ) -> list[ExponentialScale]:
-        """Its scales that have default exponential priors; ``defaults`` are indices of theta."""
+        """Its scale parameters that have default exponential priors, with their draws.
+
+        ``defaults`` are the indices of the parameters for which the user chose no prior.
+        """
         return []
 
     def effect_sizes(self) -> list[tuple[str, int, float]]:
-        """The (prior key, index, default prior sd) of each parameter that is a curve's size."""
+        """The parameters that measure a smooth or monotone effect's size; by default none.
+
+        Each comes as (its key in ``priors=``, its index in theta, its default prior sd).
+        """
         return []
 
     def follow(self, directions: np.ndarray, head: int) -> np.ndarray:
-        """Extend moves of the first formula's coefficients so that this prior stays constant.
+        """Adjust directions of change in the coefficients so that this prior stays constant.
 
         ``directions`` is (coefficients, moves), and ``head`` is `Layout.head`. A prior that applies
         at the predictors' means moves its coefficients to offset the others.
@@ -224,7 +240,10 @@ class PriorBlock:
         return directions
 
     def start(self, theta: np.ndarray, step: np.ndarray) -> np.ndarray:
-        """Its part of the point ``theta``, moved inside the support by about ``step``."""
+        """Starting values for its parameters: those of ``theta``, moved inside the support.
+
+        A value at or past a bound ends up about ``step`` inside it.
+        """
         return theta[self.indices]
 
     def centre(self, theta: np.ndarray) -> np.ndarray:
@@ -232,11 +251,14 @@ class PriorBlock:
         return theta[self.indices]
 
     def restarts(self, theta: np.ndarray) -> list[tuple[np.ndarray, list[int]]]:
-        """Starts near ``theta`` that may lead to another mode, with the indices to hold first."""
+        """Extra starting points near ``theta`` from which to search for another mode.
+
+        Each comes with the indices of the parameters to hold fixed at first.
+        """
         return []
 
     def plain_from_median(self, needed: Any) -> Any:
-        """`plain`, but started at the median if PyMC's own start lies far out in a tail."""
+        """Add the prior to the PyMC model, starting at its median if its mean is extreme."""
         return self.plain(needed)
 
     def for_map(self) -> PriorBlock:
@@ -262,7 +284,7 @@ class PriorBlock:
         return self.indices[:0]
 
     def steeper(self, times: float) -> PriorBlock:
-        """The same prior, with any such power of the noise multiplied by ``times``."""
+        """A copy that widens with the noise to a power ``times`` as high; by default, itself."""
         return self
 
     # The optional accelerated form.
@@ -274,32 +296,46 @@ class PriorBlock:
 
     @property
     def key(self) -> Hashable:
-        """A cache key that is equal for blocks whose `tuned` graphs are the same."""
+        """The cache key of its compiled graph; blocks with equal keys share a compilation."""
         return type(self).__name__
 
     @property
     def coupled(self) -> np.ndarray:
-        """The indices of theta that depend on more than one entry of ``u``, outside a hierarchy."""
+        """The indices of its parameters that depend on several unconstrained coordinates.
+
+        An intercept does, as it is sampled at the predictors' means. Hierarchical priors need not
+        report any.
+        """
         return self.indices[:0]
 
     def local(self) -> np.ndarray:
-        """A mask of the entries of ``u`` that are one of many, and close to standard normal."""
+        """A mask of its coordinates that are many and near N(0, 1), as group effects are.
+
+        Whitening scales those one by one, and spends a dense matrix only on the rest.
+        """
         return np.zeros(self.size, dtype=bool)
 
     def data(self) -> dict[str, np.ndarray]:
-        """The vectors of numbers that the `tuned` graph takes as inputs, by name."""
+        """The named vectors of numbers that its compiled graph takes as inputs."""
         raise NotImplementedError
 
     def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
-        """The graph from ``u`` to the parameters and their density; all are PyTensor vectors."""
+        """Build the PyTensor graph from unconstrained ``u`` to parameters and log prior.
+
+        The result also has the log Jacobian. ``data`` stands for the vectors of `data`, and
+        ``needed`` for the other parameters that this prior depends on.
+        """
         raise NotImplementedError
 
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:
-        """The inverse of `tuned`: draws of ``u`` from draws of theta."""
+        """Map parameter draws to the sampler's unconstrained coordinates; `tuned` undoes it."""
         raise NotImplementedError
 
     def _guide(self, *names: str, size: int) -> dict[str, np.ndarray]:
-        """These entries of the ``pilot``, with ``size`` zeros for any that it lacks."""
+        """The named arrays of its Gaussian approximation to the likelihood, the ``pilot``.
+
+        Any that has not been computed yet is ``size`` zeros.
+        """
         return {name: self.pilot.get(name, np.zeros(size)) for name in names}
 
 
@@ -315,16 +351,18 @@ class ScaledNormalPrior(PriorBlock):
         raise NotImplementedError
 
     def _standard_variable(self) -> Any:
-        """Add the coefficients over their sds to the current PyMC model."""
+        """Add the non-centred coefficients, which are standard normal, to the PyMC model."""
         import pymc as pm
 
         return pm.Normal(f"{self.name}_standard", dims=declare(self.dim))
 
     def plain_draws(self, theta: np.ndarray) -> list[FreeDraws]:
+        """Draws of the non-centred PyMC variable: each coefficient over its prior sd."""
         standard = theta[:, self.indices] / self.sds(theta)
         return [FreeDraws(f"{self.name}_standard", standard, self.dim)]
 
     def log_prior(self, theta: np.ndarray) -> np.ndarray:
+        """Each coefficient's normal log density given its sd, as (draws, coefficients)."""
         sds = self.sds(theta)
         return standard_normal(theta[:, self.indices] / sds) - np.log(sds)
 

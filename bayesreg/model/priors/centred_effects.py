@@ -36,7 +36,11 @@ class CentredEffects(GroupEffectsPrior):
     rates: np.ndarray
 
     def _merged(self, own: Any, needed: Any) -> list[Any]:
-        """One item for each effect, in order: from ``own`` if it is moved, else from ``needed``."""
+        """Interleave two lists into one item for each group effect, in the effects' order.
+
+        An effect that centring the predictors changes takes its item from ``own``, and any other
+        from ``needed``.
+        """
         return [
             own[self.moved.index(k)] if k in self.moved else needed[k - bisect(self.moved, k)]
             for k in range(len(self.effects))
@@ -44,26 +48,31 @@ class CentredEffects(GroupEffectsPrior):
 
     @property
     def sds(self) -> np.ndarray:
+        """The indices in theta of all the effects' sds, whether centring changes them or not."""
         return np.array(self._merged(self.indices, self.needs))
 
     @property
     def _moved_sds(self) -> np.ndarray:
-        """The indices of the moved effects' sds."""
+        """The indices in theta of the sds that change when the predictors are centred."""
         return self.indices[: len(self.moved)]
 
     @cached_property
     def _back(self) -> np.ndarray:
-        """M^-1, which maps effects at the means to those at zero; a series keeps its zeros."""
+        """The matrix that maps group effects at the predictors' means to those at zero.
+
+        It is the inverse of ``matrix``, summed as a series so that its zeros stay exact.
+        """
         step = np.eye(len(self.matrix)) - self.matrix
         return np.sum([np.linalg.matrix_power(step, n) for n in range(len(step))], axis=0)
 
     @property
     def _links(self) -> list[tuple[int, int]]:
-        """The (row, column) of each off-diagonal entry of M^-1 that may be non-zero."""
+        """The off-diagonal (row, column) pairs that may be non-zero in the uncentring map."""
         return [(i, j) for i in self.moved for j in range(len(self.effects)) if j != i]
 
     @property
     def key(self) -> Hashable:
+        """The cache key of its compiled graph, which also says which effects are centred."""
         return super().key, self.moved
 
     @cached_property
@@ -77,7 +86,7 @@ class CentredEffects(GroupEffectsPrior):
         return GroupEffectsPrior(**same)
 
     def _centred_pilot(self) -> dict[str, np.ndarray]:
-        """The pilot's Gaussian likelihood of the effects, rewritten for those at the means."""
+        """The Gaussian approximation to the effects' likelihood, for centred predictors."""
         pilot, effects = dict(self.pilot), range(len(self.effects))
         names = ["pull{}", "overlap{}", *(f"coupling{{}},{k}" for k in range(self._outer))]
         # The precision is a matrix over the effects, so its columns are mapped, and then its rows.
@@ -88,7 +97,7 @@ class CentredEffects(GroupEffectsPrior):
         return pilot
 
     def as_stated(self, theta: np.ndarray) -> np.ndarray:
-        """A copy of ``theta`` with the sds, correlations and effects at the means."""
+        """The draws, with group sds, correlations and effects taken at the predictors' means."""
         mapped, factor = theta.copy(), self.matrix @ self.covariance_factor(theta)
         mapped[:, self.sds], mapped[:, self.correlations] = sds_and_correlations(factor)
         effects = theta[:, self.effect_indices].reshape(len(theta), len(self.effects), -1)
@@ -96,7 +105,11 @@ class CentredEffects(GroupEffectsPrior):
         return mapped
 
     def uncorrelated_at_means(self, sds: np.ndarray) -> dict[int, float]:
-        """The sds and correlations at zero, by index, of effects independent at the means."""
+        """Starting values at x = 0 for effects that are independent at the predictors' means.
+
+        ``sds`` are those at the means. Returns {index in theta: value} for the sds and
+        correlations.
+        """
         values = np.hstack(sds_and_correlations((self._back * sds)[None]))[0]
         indices = np.append(self.sds, self.correlations)
         return dict(zip(indices.tolist(), values.tolist(), strict=True))
@@ -104,10 +117,12 @@ class CentredEffects(GroupEffectsPrior):
     def exponential_scales(
         self, theta: np.ndarray, defaults: Collection[int]
     ) -> list[ExponentialScale]:
+        """The group sds that have exponential priors at the predictors' means, with draws."""
         at_means, reported = self.as_stated(theta)[:, self._moved_sds].T, theta[:, self._moved_sds]
         return list(map(ExponentialScale, self.labels, self.rates, at_means, reported.mean(axis=0)))
 
     def describe(self) -> list[tuple[str, str]]:
+        """(label, prior as text) pairs of the sds, correlations and effects, for printing."""
         (key, lkj), effects = self._centred.describe()
         own = zip(self.labels, self.rates, strict=False)
         sds = [(label, f"Exponential(lam={rate:.4g}){_WHERE}") for label, rate in own]
@@ -116,10 +131,11 @@ class CentredEffects(GroupEffectsPrior):
     def _reported(
         self, factor: dict[tuple[int, int], Any], effects: list[Any], weights: Any
     ) -> tuple[list[Any], list[Any], list[Any]]:
-        """The moved sds, the correlations and the effects at zero, in PyTensor.
+        """Convert sds, correlations and effects from the predictors' means to x = 0.
 
-        They come from the Cholesky ``factor`` and the ``effects`` at the means, and the ``weights``
-        of the `_links`.
+        ``factor`` is the covariance's Cholesky factor at the means, by entry, and ``weights`` are
+        the entries `_links` of the map. All are PyTensor graphs. Only the sds that change are
+        returned.
         """
         width = len(effects)
         rows = [[factor.get((i, k), 0.0) for k in range(width)] for i in range(width)]
@@ -137,6 +153,7 @@ class CentredEffects(GroupEffectsPrior):
         return [sds[k] for k in self.moved], correlations, at_zero
 
     def plain(self, needed: Any) -> Any:
+        """Add the priors at the predictors' means to the PyMC model; return values at x = 0."""
         import pymc as pm
 
         own = zip(self.variables, self.rates, strict=False)
@@ -148,16 +165,23 @@ class CentredEffects(GroupEffectsPrior):
         return self._deterministics(sds + correlations, effects)
 
     def plain_draws(self, theta: np.ndarray) -> list[FreeDraws]:
+        """Draws of the free PyMC variables, which are those at the predictors' means."""
         centred = self.as_stated(theta)
         own = zip(self.variables, self._moved_sds, strict=False)
         sds = [FreeDraws(f"{name}_at_means", centred[:, index]) for name, index in own]
         return sds + self._centred.plain_draws(centred)
 
     def data(self) -> dict[str, np.ndarray]:
+        """The compiled graph's inputs, with the sds' prior rates and the map back to x = 0."""
         back = np.array([self._back[link] for link in self._links])
         return self._centred.data() | {"rates": self.rates, "back": back}
 
     def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
+        """Build the graph from unconstrained ``u`` to the sds, correlations and effects.
+
+        They are sampled at the predictors' means and returned at x = 0, with the log prior and the
+        log Jacobian.
+        """
         import pytensor.tensor as pt
 
         width, count = len(self.effects), len(self.moved)
@@ -172,11 +196,13 @@ class CentredEffects(GroupEffectsPrior):
         return Tuned(theta, log_prior, parts.log_jacobian + u[:count].sum() - stretch)
 
     def log_prior_as_stated(self, theta: np.ndarray) -> np.ndarray:
+        """The log prior of the sds, correlations and effects at the predictors' means."""
         centred = self.as_stated(theta)
         sds = np.log(self.rates) - self.rates * centred[:, self._moved_sds]
         return np.hstack([sds, self._centred.log_prior(centred)])
 
     def log_prior(self, theta: np.ndarray) -> np.ndarray:
+        """The log prior of the parameters at x = 0: that at the means, plus a Jacobian."""
         # From w sds and their correlations to a covariance, the Jacobian is prod(2 sd^w). M has the
         # determinant 1, so only the ratio of those products is left.
         densities = self.log_prior_as_stated(theta)
@@ -185,5 +211,6 @@ class CentredEffects(GroupEffectsPrior):
         return densities
 
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:
+        """Map draws to sampler coordinates: log sds at the means, then the group prior's own."""
         centred = self.as_stated(theta)
         return np.hstack([np.log(centred[:, self._moved_sds]), self._centred.unconstrain(centred)])

@@ -29,15 +29,20 @@ class CentredSlopes(UnivariatePrior):
 
     @cached_property
     def _map(self) -> sparse.csr_array:
-        """The matrix that takes its own slopes, then the needed ones, to the centred slopes."""
+        """The sparse matrix from the reported slopes to the slopes under centred predictors.
+
+        Its columns are this block's slopes, and then the higher-order ones that have other priors.
+        """
         shape = self.size, self.size + len(self.needs)
         added = sparse.csr_array((self.weights, (self.targets, self.sources)), shape=shape)
         return sparse.eye_array(*shape, format="csr") + added
 
     def _text(self, k: int) -> str:
+        """The k-th slope's prior as text, noting if it applies at the predictors' means."""
         return super()._text(k) + (" at the predictors' means" if k in self.targets else "")
 
     def plain(self, needed: Any) -> Any:
+        """Add the slopes to the PyMC model, with normal priors on their centred versions."""
         import pymc as pm
         import pytensor.tensor as pt
 
@@ -55,13 +60,16 @@ class CentredSlopes(UnivariatePrior):
         )
 
     def _subject(self, theta: np.ndarray) -> np.ndarray:
+        """Draws of the slopes under centred predictors, which have the normal priors."""
         return theta[:, np.append(self.indices, self.needs)] @ self._map.T
 
     def data(self) -> dict[str, np.ndarray]:
+        """The compiled graph's inputs: the normal's arguments and the sparse centring map."""
         entries = {"targets": self.targets, "sources": self.sources, "weights": self.weights}
         return super().data() | entries
 
     def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
+        """Build the graph of the slopes, which are ``u`` itself, and their centred log prior."""
         import pytensor.tensor as pt
 
         targets, sources = (data[name].astype("int64") for name in ("targets", "sources"))
@@ -70,6 +78,7 @@ class CentredSlopes(UnivariatePrior):
         return Tuned(u, (standard_normal(z) - pt.log(data["sigma"])).sum(), 0.0)
 
     def root(self, width: int) -> SqrtPrecision:
+        """A square root of the slopes' prior precision, which centring makes non-diagonal."""
         root = super().root(width)
         assert root is not None
         columns = np.append(self.indices, self.needs)[self.sources]
@@ -77,6 +86,7 @@ class CentredSlopes(UnivariatePrior):
         return root
 
     def follow(self, directions: np.ndarray, head: int) -> np.ndarray:
+        """Adjust directions of change in the coefficients so that centred slopes stay fixed."""
         own, moved = self.indices < len(directions), directions.copy()
         rows, at = self.root(head).matrix[own, : len(moved)], self.indices[own]
         moved[at] -= np.linalg.solve(rows[:, at], rows @ moved)

@@ -37,7 +37,10 @@ class Centring:
         spreads: Sequence[float] | np.ndarray,
         skip: Collection[int] = (),
     ) -> Centring | None:
-        """Build it from the map's matrix, leaving out the rows ``skip``; None for the identity."""
+        """Build the centring map from its sparse matrix; None if it is the identity.
+
+        The rows ``skip`` are left as the identity's. ``spreads`` are the centred columns' sds.
+        """
         cells = matrix.tocoo()
         every = zip(cells.row.tolist(), cells.col.tolist(), cells.data.tolist(), strict=True)
         entries = sorted((i, j, w) for i, j, w in every if i != j and w and i not in skip)
@@ -77,10 +80,11 @@ def _origin(
 def maps(
     derivatives: list[Derivative], columns: list[Monomial], moments: Moments, means: Sequence[float]
 ) -> tuple[sparse.csr_array, sparse.csr_array]:
-    """The centring map M and its inverse T: coefficients M @ coef go with the columns X @ T.
+    """The matrix M that gives coefficients under centred predictors, and its inverse T.
 
-    By Taylor's theorem M = exp(N), where N is the sum of each predictor's mean times the derivative
-    in it. The series ends at the highest degree.
+    The coefficients M @ coef go with the columns X @ T. By Taylor's theorem M = exp(N), where N is
+    the sum of each predictor's mean times the derivative in it. The series ends at the highest
+    degree.
     """
     size, entries = len(columns), [(0, 0, 0.0)]
     for derivative in derivatives:
@@ -116,7 +120,11 @@ def centred_spreads(
 
 
 def changed_columns(back: sparse.csr_array, intercept: bool) -> np.ndarray:
-    """The columns that centring changes by more than a multiple of the ``intercept``."""
+    """The indices of the design columns that change when the predictors are centred.
+
+    ``back`` maps the columns to their centred versions. With an ``intercept``, a shift by a
+    constant does not count.
+    """
     cells = back.tocoo()
     return np.unique(
         cells.col[(cells.row != cells.col) & (cells.row >= intercept) & (cells.data != 0)]

@@ -87,7 +87,10 @@ class Coefficients:
         return np.resize(np.array(values, dtype=float), len(self.names))
 
     def add(self) -> None:
-        """Add the blocks of the slopes, merged where alike, and last those of the intercepts."""
+        """Give each coefficient of the formula its prior, and register those with the model.
+
+        Slopes with the same distribution share one prior block. The intercepts' blocks come last.
+        """
         resolver, chosen = self.resolver, self.resolver.chosen
         if resolver.conjugate:
             return self._add_conjugate(resolver.conjugate)
@@ -137,9 +140,9 @@ class Coefficients:
         return None
 
     def _centring_of(self, columns: list[int]) -> dict[str, Any]:
-        """The fields of a `CentredSlopes` that puts these columns' default priors at the means.
+        """The sparse map that moves these slopes' default priors to the predictors' means.
 
-        Empty if centring changes none of them.
+        It comes as keyword arguments for `CentredSlopes`, and is empty if centring changes none.
         """
         if (centring := self.scales.centring) is None:
             return {}
@@ -162,7 +165,11 @@ class Coefficients:
         }
 
     def _add_intercept(self, k: int, chosen: dict[str, Any]) -> None:
-        """Add the prior of the intercept in column k: the ``chosen`` fields, or the default."""
+        """Add the prior of the intercept in column k: the user's, or else the default.
+
+        ``chosen`` describes the user's prior, and is empty if there is none. The default is normal
+        at the predictors' means, unless a nonlinear term has supplied another.
+        """
         resolver, scales, name = self.resolver, self.scales, self.names[k]
         resolver.defaults.update(() if chosen else [self.start + k])
         if not chosen and (prior := resolver.scale_priors.get(name)):
@@ -235,7 +242,7 @@ class Coefficients:
         return Prior("Normal", mu=mean, sigma=2.5 * scales.spread / sd[columns])
 
     def _block_fields(self, columns: list[int], kind: str) -> dict[str, Any]:
-        """The ``name``, ``indices``, ``labels`` and ``dim`` of a block of these columns."""
+        """Name and locate a prior on these columns, as keyword arguments for a `PriorBlock`."""
         own, every = self.parameter, [*range(len(self.names))]
         if columns == every and kind != "shrunk":
             name, dim = named(own, "coef"), named(own, "term")

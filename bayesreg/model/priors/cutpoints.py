@@ -69,6 +69,7 @@ class CutpointPrior(ConstantPrior):
         return special.gammaln(self.size + 1) if self._alike else -np.log(self._rising[1][-1, -1])
 
     def describe(self) -> list[tuple[str, str]]:
+        """(label, prior as text) pairs of the cutpoints, for the model's printout."""
         return [
             (label, f"{text}{self._where}, in rising order") for label, text in super().describe()
         ]
@@ -97,6 +98,7 @@ class CutpointPrior(ConstantPrior):
         return pt.switch(rising, density + self._constant / self.size, -np.inf)
 
     def plain(self, needed: Any) -> Any:
+        """Add the ordered cutpoints to the PyMC model; ``needed`` holds the slopes."""
         import pymc as pm
 
         _ = self._constant  # Caches `_rising`, whose draws PyMC forbids inside a CustomDist.
@@ -115,29 +117,33 @@ class CutpointPrior(ConstantPrior):
         )
 
     def log_prior(self, theta: np.ndarray) -> np.ndarray:
+        """Each cutpoint's term of the log prior; -inf in draws where they are out of order."""
         rising = (np.diff(theta[:, self.indices]) > 0).all(axis=1, keepdims=True)
         return np.where(rising, super().log_prior(theta) + self._constant / self.size, -np.inf)
 
     def anchored(self, level: float) -> CutpointPrior:
-        """A copy whose anchor is the cutpoint nearest the mean ``level``, which the rows pin down.
+        """A copy that is sampled as gaps from the cutpoint nearest the mean response level.
 
-        An outer one may have no rows beyond it, and all the others would follow its long tail.
+        The rows pin that one down. An outer one may have no rows beyond it, and all the others
+        would follow its long tail.
         """
         return replace(self, anchor=int(np.clip(level + 1e-9, 0, self.size - 1)))
 
     def data(self) -> dict[str, np.ndarray]:
+        """The compiled graph's inputs: prior arguments, predictor means and constants."""
         constants = np.array([1.0 - self.at_means, self._constant])
         below = 1.0 * (np.arange(self.size - 1) < self.anchor)
         return super().data() | {"means": self.means, "constants": constants, "below": below}
 
     @staticmethod
     def _from_widths(u: Any, widths: Any, data: dict[str, Any]) -> Any:
-        """The cutpoints at the means, from the anchor ``u[0]`` and the distances between them."""
+        """Build all cutpoints from one of them, ``u[0]``, and the gaps ``widths`` between."""
         import pytensor.tensor as pt
 
         return pt.cumsum(pt.concatenate([u[:1] - (data["below"] * widths).sum(), widths]))
 
     def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
+        """Build the graph from unconstrained ``u`` to cutpoints, log prior and log Jacobian."""
         import pytensor.tensor as pt
 
         centred = self._from_widths(u, pt.exp(u[1:]), data)
@@ -147,15 +153,18 @@ class CutpointPrior(ConstantPrior):
         return Tuned(centred + shift, logp.sum() + data["constants"][1], u[1:].sum())
 
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:
+        """Map draws to one cutpoint at the predictors' means, and the logs of the gaps."""
         with np.errstate(divide="ignore", invalid="ignore"):
             widths = np.diff(theta[:, self.indices])
             logs = np.log(np.where(widths == 0, _ROUNDING, widths))
         return np.hstack([self._centred(theta)[:, [self.anchor]], logs])
 
     def bounds(self, theta: np.ndarray) -> tuple[None, None]:
+        """(None, None): a cutpoint is bounded only by its neighbours."""
         return None, None
 
     def kinks(self) -> None:
+        """None: no corner of a cutpoint's prior is reported to the search for modes."""
         return None
 
 
@@ -178,6 +187,7 @@ class CutpointSharePrior(CutpointPrior):
     log_concave = True
 
     def for_map(self) -> CutpointSharePrior:
+        """A copy whose mode is taken in the logs of the gaps, where the density is finite."""
         return replace(self, in_logs=True)
 
     def map_adjustment(self, values: Any) -> Any:
@@ -185,20 +195,23 @@ class CutpointSharePrior(CutpointPrior):
         return np.log(values[1:] - values[:-1]).sum()
 
     def data(self) -> dict[str, np.ndarray]:
+        """The compiled graph's inputs, with a flag for taking the mode in the log gaps."""
         return super().data() | {"in_logs": np.array([float(self.in_logs)])}
 
     @property
     def _constant(self) -> float:
-        """The log normalising constant of the density in the class's docstring."""
+        """The log normalising constant of the Dirichlet-induced prior on the cutpoints."""
         a, sigma, levels = self.arguments["a"][0], self.arguments["sigma"][0], self.size + 1
         return special.gammaln(levels * a) - levels * special.gammaln(a) - self.size * np.log(sigma)
 
     def describe(self) -> list[tuple[str, str]]:
+        """One (label, prior as text) pair for all the cutpoints, for the model's printout."""
         a, mu, sigma = (show(self.arguments[name][0]) for name in ("a", "mu", "sigma"))
         text = f"Dirichlet(a={a}) on the shares of Logistic(mu={mu}, s={sigma})"
         return [("cut", text + self._where)]
 
     def _draw(self, shift: Any, size: Any) -> Any:
+        """Random cutpoints plus ``shift``: logistic quantiles of cumulated Dirichlet shares."""
         import pymc as pm
         import pytensor.tensor as pt
 
@@ -211,13 +224,17 @@ class CutpointSharePrior(CutpointPrior):
 
     @staticmethod
     def _terms(cuts: Any, widths: Any, arguments: dict[str, Any], xp: Any) -> tuple[Any, Any]:
-        """The terms of the two sums in the class's log density; ``xp`` is NumPy or PyTensor."""
+        """The log prior's terms: one for each cutpoint's position, and one for each gap.
+
+        The normalising constant is left out. ``xp`` is NumPy or PyTensor.
+        """
         softplus = special.softplus if xp is np else xp.softplus
         a, mu, sigma = (arguments[name][0] for name in ("a", "mu", "sigma"))
         z = (cuts - mu) / sigma
         return a * (z - 2 * softplus(z)), (a - 1) * xp.log(-xp.expm1(-widths / sigma))
 
     def _logp(self, cuts: Any, shift: Any) -> Any:
+        """Each cutpoint's term of the log density, in PyTensor, for a prior moved by ``shift``."""
         import pytensor.tensor as pt
 
         widths = cuts[1:] - cuts[:-1]
@@ -228,6 +245,7 @@ class CutpointSharePrior(CutpointPrior):
         return pt.switch(pt.all(widths >= 0), density, -np.inf)
 
     def log_prior(self, theta: np.ndarray) -> np.ndarray:
+        """Each cutpoint's term of the log prior; -inf in draws where they are out of order."""
         cuts, widths = self._centred(theta), np.diff(theta[:, self.indices])
         density, spaces = self._terms(cuts, np.maximum(widths, _ROUNDING), self.arguments, np)
         density[:, 1:] += spaces
@@ -235,6 +253,7 @@ class CutpointSharePrior(CutpointPrior):
         return np.where((widths >= 0).all(axis=1, keepdims=True), density, -np.inf)
 
     def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
+        """Build the graph from unconstrained ``u`` to cutpoints, log prior and log Jacobian."""
         import pytensor.tensor as pt
 
         widths = pt.exp(u[1:])

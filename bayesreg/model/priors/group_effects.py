@@ -53,7 +53,7 @@ def _entries(factor: np.ndarray) -> dict[tuple[int, int], Any]:
 def _whitening(
     cholesky: dict[tuple[int, int], Any], data: dict[str, Any], width: int
 ) -> tuple[dict[tuple[int, int], Any], list[Any]]:
-    """The map that makes each level's effects standard normal, under prior and pilot likelihood.
+    """The map that makes each level's effects standard normal in a Gaussian approximate posterior.
 
     A level's effects are L e with e ~ N(0, I), and the pilot log-likelihood has the precision P and
     the gradient h at zero. Returns R and c with R R' = I + L' P L and R c = L' h, so that R' e - c
@@ -159,22 +159,30 @@ class GroupEffectsPrior(PriorBlock):
 
     @property
     def key(self) -> Hashable:
+        """The cache key of its compiled graph, which does not depend on the number of levels."""
         return "Effects", len(self.effects), self.eta is None, self._outer, bool(self.shared)
 
     def local(self) -> np.ndarray:
+        """A mask of the coordinates that are per-level effects, not sds or correlations."""
         return np.arange(self.size) >= len(self.moved) + len(self._pairs)
 
     @property
     def top_level(self) -> np.ndarray:
+        """The indices of its parameters that have fixed priors: all but the levels' effects."""
         return self.indices[: -len(self.effect_indices)]
 
     def gaussian_part(self, theta: np.ndarray, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A square root of the effects' prior precision, at their mean covariance factor.
+
+        The mean is over the ``draws``. Also returns the indices that it leaves out, which are none.
+        """
         inverse = np.linalg.inv(self.covariance_factor(draws).mean(axis=0))
         rows = np.zeros((len(self.effect_indices), len(theta)))
         rows[:, self.effect_indices] = np.kron(inverse, np.eye(len(self.dim[1])))
         return rows, self.indices[:0]
 
     def describe(self) -> list[tuple[str, str]]:
+        """(label, prior as text) pairs of the correlations and effects, for printing."""
         names = [f"{effect}|{self.name}" for effect in self.effects]
         if self.eta:
             return [
@@ -184,7 +192,7 @@ class GroupEffectsPrior(PriorBlock):
         return [(name, f"Normal(mu=0, sigma=sd({name})) per level") for name in names]
 
     def free_variables(self) -> tuple[list[Any], Any]:
-        """Add the free variables to the current PyMC model.
+        """Add the non-centred effects and any LKJ correlation factor to the PyMC model.
 
         Returns the effects over their sds, and the Cholesky factor of any correlations.
         """
@@ -203,7 +211,7 @@ class GroupEffectsPrior(PriorBlock):
         return [sum(factor[i, j] * z[j] for j in range(i + 1)) for i in range(len(z))], factor
 
     def _deterministics(self, scalars: list[Any], effects: list[Any]) -> tuple[Any, ...]:
-        """Record the block's ``variables`` in the current PyMC model: ``scalars``, then effects."""
+        """Record sds or correlations, then per-level effects, as named PyMC deterministics."""
         import pymc as pm
 
         dims = [None] * len(scalars) + [self.dim[0]] * len(effects)
@@ -211,11 +219,13 @@ class GroupEffectsPrior(PriorBlock):
         return tuple(pm.Deterministic(name, value, dims=dim) for name, value, dim in each)
 
     def plain(self, needed: Any) -> Any:
+        """Add the correlations and non-centred effects to the PyMC model, given their sds."""
         units, factor = self.free_variables()
         correlations = [(factor[i] * factor[j]).sum() for j, i in self._pairs]
         return self._deterministics(correlations, [needed[k] * z for k, z in enumerate(units)])
 
     def plain_draws(self, theta: np.ndarray) -> list[FreeDraws]:
+        """Draws of the free PyMC variables: standardised effects, and any correlation factor."""
         names, standard = self.variables[len(self._pairs) :], self._standardised(theta)[1]
         free = [
             FreeDraws(f"{name}_standard", standard[:, k], self.dim) for k, name in enumerate(names)
@@ -226,6 +236,7 @@ class GroupEffectsPrior(PriorBlock):
         return free
 
     def data(self) -> dict[str, np.ndarray]:
+        """The compiled graph's inputs: each level's Gaussian likelihood, and LKJ constants."""
         width = len(self.effects)
         names = [f"pull{i}" for i in range(width)]
         names += [f"precision{i},{j}" for i in range(width) for j in range(i + 1)]
@@ -241,7 +252,11 @@ class GroupEffectsPrior(PriorBlock):
         return numbers
 
     def _net_of_outer(self, data: dict[str, Any], outer: Any) -> dict[str, Any]:
-        """The pilot, with each gradient less what the ``outer`` terms' effects already explain."""
+        """Condition each level's Gaussian likelihood on the other coefficients, ``outer``.
+
+        Those are the effects of terms that this one is nested in, then any smooth or fixed
+        coefficients. Returns ``data`` with each gradient reduced by what they already explain.
+        """
         net, levels = dict(data), data["pull0"].shape[0]
         for i, k in itertools.product(range(len(self.effects)), range(self._outer)):
             used = data[f"coupling{i},{k}"] * outer[..., k * levels : (k + 1) * levels]
@@ -254,6 +269,10 @@ class GroupEffectsPrior(PriorBlock):
         return net
 
     def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
+        """Build the graph from unconstrained ``u`` to the correlations and group effects.
+
+        The result also has their log prior and the log Jacobian.
+        """
         import pytensor.tensor as pt
 
         parts = self.parts(u, data, needed, needed[len(self.effects) :])
@@ -326,6 +345,7 @@ class GroupEffectsPrior(PriorBlock):
         return _times_factor(cholesky, _unwhiten(*_whitening(cholesky, data, width), scaled))
 
     def log_prior(self, theta: np.ndarray) -> np.ndarray:
+        """The LKJ log density, split among the correlations, then each effect's normal one."""
         count, (factor, standard) = len(self._pairs), self._standardised(theta)
         sd = np.diagonal(factor, axis1=1, axis2=2)
         levels = standard_normal(standard) - np.log(sd)[:, :, None]
@@ -336,6 +356,7 @@ class GroupEffectsPrior(PriorBlock):
         return np.hstack([lkj, levels.reshape(len(theta), -1)])
 
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:
+        """Map draws to atanh of the partial correlations, and the whitened group effects."""
         width, (factor, standard) = len(self.effects), self._standardised(theta)
         data = self._net_of_outer(self.data(), theta[:, self.needs[width:]])
         parts = [

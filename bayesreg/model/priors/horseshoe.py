@@ -29,9 +29,11 @@ class Horseshoe(Shrinkage):
     def __init__(
         self, *, expected_nonzero: float, slab_scale: float = 2.5, slab_df: float = 4.0
     ) -> None:
+        """Check that each argument is one positive number, and store it."""
         self._positive(expected_nonzero=expected_nonzero, slab_scale=slab_scale, slab_df=slab_df)
 
     def _hypers(self, slopes: int, n: float, scale: float) -> list[Hyper]:
+        """The global scale tau, the slab's variance and the local scales, with their priors."""
         nonzero, slab, df = self._arguments.values()
         if nonzero >= slopes:
             raise BayesRegError(
@@ -48,6 +50,7 @@ class Horseshoe(Shrinkage):
 
     @staticmethod
     def _scale(noise: Any, *hypers: Any) -> Any:
+        """Each standardised slope's prior sd: noise * tau * lambda, capped softly by the slab."""
         tau, slab_variance, local = hypers
         free = noise * tau * local
         return free * (1 + free**2 / slab_variance) ** -0.5

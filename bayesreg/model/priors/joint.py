@@ -37,6 +37,7 @@ class NormalInverseGamma(Value):
     """
 
     def __init__(self, *, mean: Any, cov: Any, shape: float, rate: float) -> None:
+        """Store the arguments; ``cov`` must be positive definite, and shape and rate above 0."""
         arguments = {"mean": mean, "cov": cov, "shape": shape, "rate": rate}
         arrays = {k: array_of(v, f"{k} of NormalInverseGamma") for k, v in arguments.items()}
         cholesky_of(arrays["cov"], "cov of NormalInverseGamma")
@@ -80,6 +81,7 @@ class Joint(PriorBlock):
     log_concave = True
 
     def describe(self) -> list[tuple[str, str]]:
+        """One (coefficient names, MvNormal as text) pair, for the model's printout."""
         text = f"MvNormal(mu={show(self.mean)}, cov={show(self.factor @ self.factor.T)})"
         return [(", ".join(self.labels), text)]
 
@@ -92,9 +94,11 @@ class Joint(PriorBlock):
         )
 
     def plain(self, needed: Any) -> Any:
+        """Add the coefficients to the current PyMC model as one MvNormal."""
         return self._variable(1.0)
 
     def plain_draws(self, theta: np.ndarray) -> list[FreeDraws]:
+        """Draws of the PyMC model's MvNormal variable, which is the coefficients themselves."""
         coefficients = theta[:, self.indices[: len(self.mean)]]
         return [FreeDraws(self.name, coefficients, self.dim)]
 
@@ -108,9 +112,11 @@ class Joint(PriorBlock):
         return standard_normal(e) - np.log(np.diag(self.factor) * scale)
 
     def log_prior(self, theta: np.ndarray) -> np.ndarray:
+        """The MvNormal log density, split into each coefficient's given the earlier ones."""
         return self._conditionals(theta[:, self.indices], 1.0)
 
     def data(self) -> dict[str, np.ndarray]:
+        """The compiled graph's inputs: the mean, the inverse Cholesky factor, and its sds."""
         return {"mean": self.mean, "inverse": self._inverse().ravel(), "sd": np.diag(self.factor)}
 
     def _logp(self, coef: Any, data: dict[str, Any], scale: Any) -> Any:
@@ -121,12 +127,15 @@ class Joint(PriorBlock):
         return (standard_normal(e) - pt.log(data["sd"] * scale)).sum()
 
     def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
+        """Build the graph of the coefficients, which are ``u`` itself, and their log prior."""
         return Tuned(u, self._logp(u, data, 1.0), 0.0)
 
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:
+        """The coefficients' draws as they are, since they have no constraint."""
         return theta[:, self.indices]
 
     def root(self, width: int) -> SqrtPrecision:
+        """A square root of the prior precision, as a matrix with ``width`` columns."""
         inverse, matrix = self._inverse(), np.zeros((len(self.mean), width))
         matrix[:, self.indices[: len(self.mean)]] = inverse
         return SqrtPrecision(matrix, inverse @ self.mean, -np.log(np.diag(self.factor)).sum())
@@ -146,6 +155,7 @@ class Conjugate(Joint):
 
     @property
     def inverse_gamma(self) -> tuple[float, float]:
+        """The (shape, rate) of the inverse-gamma prior of sigma^2."""
         return self.shape, self.rate
 
     def map_adjustment(self, values: Any) -> Any:
@@ -153,14 +163,17 @@ class Conjugate(Joint):
         return np.log(2 * values[-1])
 
     def gaussian_part(self, theta: np.ndarray, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A square root of the coefficients' prior precision at theta's sigma; sigma's index."""
         return self.root(len(theta)).matrix / theta[self.indices[-1]], self.indices[-1:]
 
     def describe(self) -> list[tuple[str, str]]:
+        """(label, prior as text) pairs of the coefficients and sigma^2, for printing."""
         label, text = super().describe()[0]
         noise = f"InverseGamma(alpha={show(self.shape)}, beta={show(self.rate)})"
         return [(label, text.replace("cov=", "cov=sigma^2 * ")), ("sigma^2", noise)]
 
     def plain(self, needed: Any) -> Any:
+        """Add sigma^2 and the coefficients to the PyMC model; return (coefficients, sigma)."""
         import pymc as pm
 
         variance = pm.InverseGamma("sigma_squared", alpha=self.shape, beta=self.rate)
@@ -168,20 +181,24 @@ class Conjugate(Joint):
         return self._variable(sigma), sigma
 
     def plain_draws(self, theta: np.ndarray) -> list[FreeDraws]:
+        """Draws of the free PyMC variables: sigma^2, and the coefficients."""
         variance = FreeDraws("sigma_squared", theta[:, self.indices[-1]] ** 2)
         return [variance, *super().plain_draws(theta)]
 
     def log_prior(self, theta: np.ndarray) -> np.ndarray:
+        """The log prior of each coefficient given sigma, and last that of sigma (not sigma^2)."""
         sigma = theta[:, self.indices[-1:]]
         constant = self.data()["noise"][2]
         noise = constant - (2 * self.shape + 1) * np.log(sigma) - self.rate / sigma**2
         return np.hstack([self._conditionals(theta[:, self.indices[:-1]], sigma), noise])
 
     def data(self) -> dict[str, np.ndarray]:
+        """The compiled graph's inputs: the normal's, and the inverse gamma's constants."""
         constant = np.log(2) + self.shape * np.log(self.rate) - special.gammaln(self.shape)
         return super().data() | {"noise": np.array([self.shape, self.rate, constant])}
 
     def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
+        """Build the graph from coefficients and log sigma to the log prior and log Jacobian."""
         import pytensor.tensor as pt
 
         coef, log_sigma, noise = u[:-1], u[-1], data["noise"]
@@ -191,4 +208,5 @@ class Conjugate(Joint):
         return Tuned(theta, logp + self._logp(coef, data, sigma), log_sigma)
 
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:
+        """Map draws to the sampler's coordinates: the coefficients, and log sigma."""
         return np.column_stack([theta[:, self.indices[:-1]], np.log(theta[:, self.indices[-1]])])

@@ -137,14 +137,17 @@ class Layout:
         return [k for v in self.variables if v.dim and v.role == "family" for k in v.indices]
 
     def unbounded(self, theta: np.ndarray) -> np.ndarray:
-        """Theta, with each scalar family parameter mapped to the real line by its link."""
+        """Map each scalar family parameter in ``theta`` to the real line, as sigma to its log."""
         u = theta.copy()
         for name, index in self.scalars.items():
             u[..., index] = links.forward(self.ranges[name], theta[..., index])
         return u
 
     def bounded(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The inverse of `unbounded`, with its elementwise first and second derivatives."""
+        """Map family parameters back from the real line, as log sigma to sigma.
+
+        Returns theta, and its elementwise first and second derivatives in ``u``.
+        """
         theta, slope, second = u.copy(), np.ones_like(u), np.zeros_like(u)
         for name, index in self.scalars.items():
             theta[..., index] = value = links.inverse(self.ranges[name], u[..., index])

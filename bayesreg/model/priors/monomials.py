@@ -116,7 +116,10 @@ def monomials(design: Design, own: Collection[str]) -> list[Monomial]:
 
 
 def _in_dummies(design: Design, cell: Cell) -> dict[Hashable, float]:
-    """A cell's column as {product of dummies: weight}; a factor's first level has no dummy."""
+    """Write the column of a combination of factor levels as a sum of products of dummies.
+
+    Returns {product of dummies: weight}. A factor's first level has no dummy.
+    """
     weights: dict[Hashable, float] = {(): 1.0}
     for k, reduced, j in cell:
         factor = design.factors[k]
@@ -137,7 +140,11 @@ def _in_dummies(design: Design, cell: Cell) -> dict[Hashable, float]:
 def _combinations(
     design: Design, held: dict[Cell, int], wanted: set[Cell]
 ) -> dict[Cell, dict[int, float]]:
-    """Each ``wanted`` cell as {column: weight} of the ``held`` ones, where it is such a sum."""
+    """Write each ``wanted`` column of factor levels as a linear combination of design columns.
+
+    ``held`` has the position of each available column. Returns {wanted: {position: weight}},
+    without those that are no such combination.
+    """
     found = {cell: {held[cell]: 1.0} for cell in wanted if cell in held}
     if not held or not (rest := sorted(wanted - set(found))):
         return found

@@ -33,26 +33,37 @@ class MonotonePrior(PriorBlock):
 
     @property
     def size(self) -> int:
+        """Zero sampler coordinates, since the steps are computed from other parameters."""
         return 0
 
     def describe(self) -> list[tuple[str, str]]:
+        """No printed lines, since the total change and its shares print their own priors."""
         return []
 
     def plain(self, needed: Any) -> Any:
+        """Add the steps to the PyMC model as a deterministic: total change times each share."""
         import pymc as pm
 
         return pm.Deterministic(self.name, needed[0] * needed[1:], dims=self.dim)
 
     def plain_draws(self, theta: np.ndarray) -> list[FreeDraws]:
+        """No draws, since the steps are deterministic and add no free PyMC variable."""
         return []
 
     def log_prior(self, theta: np.ndarray) -> np.ndarray:
+        """Zeros, since the steps follow from the total change and shares, which have priors."""
         return np.zeros((len(theta), len(self.indices)))
 
     def effect_sizes(self) -> list[tuple[str, int, float]]:
+        """The name, index and default prior sd of the effect's total change."""
         return [(self.label, self.needs[0], 2.5 * self.unit)]
 
     def as_ridge(self, x: np.ndarray, draws: np.ndarray, priors: bool) -> Ridge:
+        """Express the monotone effect as a ridge regression on its step columns ``x``.
+
+        Each step's prior sd is its root mean square over the ``draws``. Without ``priors``, there
+        is one unpenalised column: the effect's posterior mean shape.
+        """
         if priors:
             steps = draws[:, self.indices]
             return Ridge(x, steps.mean(axis=0), np.sqrt((steps**2).mean(axis=0)))
@@ -60,7 +71,10 @@ class MonotonePrior(PriorBlock):
         return Ridge(shape[:, None], np.zeros(1), np.full(1, np.inf))
 
     def restarts(self, theta: np.ndarray) -> list[tuple[np.ndarray, list[int]]]:
-        """The effect falling and rising, in equal steps: a U-shaped truth is half of each."""
+        """Two starts for a mode search, with the effect falling and rising in equal steps.
+
+        A U-shaped truth is half of each, and so may have a mode at both.
+        """
         whole, *shares = self.needs.tolist()
         starts = np.array([theta, theta])
         starts[:, whole] = np.array([-1, 1]) * max(abs(theta[whole]), 0.3 * self.unit)
@@ -68,15 +82,19 @@ class MonotonePrior(PriorBlock):
         return [(start, [whole]) for start in starts]
 
     def data(self) -> dict[str, np.ndarray]:
+        """No inputs: the compiled graph of the steps needs no constants."""
         return {}
 
     def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
+        """Build the graph of the steps, total change times shares, which adds no density."""
         return Tuned(needed[0] * needed[1:], 0.0, 0.0)
 
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:
+        """An array without columns, since the steps have no sampler coordinates of their own."""
         return theta[:, :0]
 
     def start(self, theta: np.ndarray, step: np.ndarray) -> np.ndarray:
+        """Starting values of the steps: theta's total change times its shares."""
         return theta[self.needs[0]] * theta[self.needs[1:]]
 
 

@@ -84,15 +84,19 @@ class Value:
         return {"dist": self._name, **plain}
 
     def __setattr__(self, name: str, value: Any) -> None:
+        """Refuse any assignment, since a prior is immutable."""
         raise AttributeError("A prior is immutable; make a new one.")
 
     def __eq__(self, other: object) -> bool:
+        """Whether ``other`` is a prior with the same distribution and argument values."""
         return isinstance(other, Value) and self.to_dict() == other.to_dict()
 
     def __hash__(self) -> int:
+        """A hash of the distribution's name and its arguments' names."""
         return hash((self._name, frozenset(self._arguments)))
 
     def __repr__(self) -> str:
+        """The prior as a call, such as ``Normal(mu=0, sigma=1)``."""
         return f"{self._name}({', '.join(f'{k}={show(v)}' for k, v in self._arguments.items())})"
 
 
@@ -116,6 +120,7 @@ class Prior(Value):
     """
 
     def __init__(self, name: str, **arguments: Any) -> None:
+        """Check the distribution's name, and store each argument as an array or a prior."""
         check_choice("prior distribution", name, [*sorted(distributions.SUPPORTS), *JOINT])
         checked: dict[str, Any] = {}
         numbers_only = name in (*JOINT, *distributions.TABULATED)

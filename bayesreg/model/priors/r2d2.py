@@ -26,10 +26,12 @@ class R2D2(Shrinkage):
     def __init__(
         self, *, mean: float = 0.5, precision: float = 2.0, concentration: float = 0.5
     ) -> None:
+        """Check that ``mean`` is between 0 and 1 and the others are positive, and store them."""
         check_fraction("The mean of R2D2", mean)
         self._positive(mean=mean, precision=precision, concentration=concentration)
 
     def _hypers(self, slopes: int, n: float, scale: float) -> list[Hyper]:
+        """The hyperparameters with their priors: R2, and each slope's share of that variance."""
         mean, precision, concentration = self._arguments.values()
         if slopes < 2:
             raise BayesRegError("R2D2 shares variance among at least two slopes; this key has one.")
@@ -40,5 +42,6 @@ class R2D2(Shrinkage):
 
     @staticmethod
     def _scale(noise: Any, *hypers: Any) -> Any:
+        """Each standardised slope's prior sd: noise * sqrt(share * R2 / (1 - R2))."""
         r2, shares = hypers
         return noise * (shares * r2 / (1 - r2)) ** 0.5

@@ -54,30 +54,36 @@ class NoiseScaledPrior(PriorBlock):
     over_factor: bool = False
 
     def steeper(self, times: float) -> NoiseScaledPrior:
+        """A copy whose width grows with the noise to a power ``times`` as high."""
         return replace(self, window=self.window._replace(power=times * self.window.power))
 
     @property
     def noise_scaled(self) -> np.ndarray:
+        """The indices of the parameters whose prior widens with the noise: all of its own."""
         return self.indices
 
     @property
     def log_concave(self) -> bool:
+        """Whether the prior is log-concave when the noise is held fixed."""
         # Given the noise, that is. No family that estimates its noise is log-concave.
         return self.inner.log_concave
 
     def exponential_scales(
         self, theta: np.ndarray, defaults: Collection[int]
     ) -> list[ExponentialScale]:
+        """Its sds with default exponential priors, at the rates of the median widening."""
         return [
             scale._replace(rate=scale.rate / float(np.median(self.factor(theta))))
             for scale in self.inner.exponential_scales(theta, defaults)
         ]
 
     def follow(self, directions: np.ndarray, head: int) -> np.ndarray:
+        """Adjust directions of change in the coefficients to keep the unwidened prior constant."""
         return self.inner.follow(directions, head)
 
     @property
     def key(self) -> Hashable:
+        """The cache key of its compiled graph: the wrapped prior's, and the kind of noise."""
         return "Relative", self.noise.means is None, self.inner.key
 
     def _log_factor(self, values: Any, data: dict[str, Any], maths: Any) -> Any:
@@ -94,9 +100,10 @@ class NoiseScaledPrior(PriorBlock):
         return np.exp(self._log_factor(theta[..., self.noise.indices], self.data(), np))[..., None]
 
     def derivatives(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
-        """The derivatives of unbounded parameters in their own ``u``, and in the noise's theta.
+        """The derivatives of its slopes in their sampler coordinates, and in the noise.
 
-        At one ``theta``, the first is one number for all, and the second (own, noise) parameters.
+        At one ``theta``, the first is one number for all, and the second is a matrix of (slopes,
+        parameters of the noise).
         """
         noise, power, factor = self.noise, self.window.power, self.factor(theta)[0]
         in_logs = 1 / theta[noise.indices] if noise.means is None else noise.means
@@ -106,11 +113,13 @@ class NoiseScaledPrior(PriorBlock):
         return factor, np.outer(theta[self.indices] - self.anchor, growth)
 
     def as_stated(self, theta: np.ndarray) -> np.ndarray:
+        """The draws, with its parameters divided by the factor by which the noise widens them."""
         mapped = theta.copy()
         mapped[:, np.append(self.indices, self.inner.needs)] /= self.factor(theta)
         return mapped
 
     def describe(self) -> list[tuple[str, str]]:
+        """(label, prior as text) pairs, with the widening factor written before each prior."""
         name, (start, power, _), floor = self.noise.name, self.window, self.window.floor
         ratio = f"{name} / {start:.4g}" if self.noise.exponent > 0 else f"{1 / start:.4g} / {name}"
         times = f"hypot(1, {ratio})**{power:.3g} * "
@@ -119,6 +128,7 @@ class NoiseScaledPrior(PriorBlock):
         return [(label, times + text) for label, text in self.inner.describe()]
 
     def plain(self, needed: Any) -> Any:
+        """Add the unwidened prior to the PyMC model; return it times the noise's factor."""
         import pymc as pm
         import pytensor.tensor as pt
 
@@ -131,15 +141,19 @@ class NoiseScaledPrior(PriorBlock):
         )
 
     def plain_draws(self, theta: np.ndarray) -> list[FreeDraws]:
+        """Draws of the free PyMC variable: the parameters over their widening factor."""
         return self.inner.plain_draws(self.as_stated(theta))
 
     def log_prior_as_stated(self, theta: np.ndarray) -> np.ndarray:
+        """The log prior of the parameters divided by their widening factor, with no Jacobian."""
         return self.inner.log_prior(self.as_stated(theta))
 
     def log_prior(self, theta: np.ndarray) -> np.ndarray:
+        """Each parameter's log density under the prior as widened by each draw's noise."""
         return self.log_prior_as_stated(theta) - np.log(self.factor(theta))
 
     def data(self) -> dict[str, np.ndarray]:
+        """The compiled graph's inputs: the wrapped prior's, and the widening's constants."""
         means = np.ones(1) if self.noise.means is None else self.noise.means
         return self.inner.data() | {
             "exponents": self.noise.exponent * means,
@@ -151,6 +165,7 @@ class NoiseScaledPrior(PriorBlock):
         }
 
     def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
+        """Build the graph from ``u`` to the widened parameters, log prior and log Jacobian."""
         import pytensor.tensor as pt
 
         own = needed.shape[0] - data["exponents"].shape[0]
@@ -161,17 +176,22 @@ class NoiseScaledPrior(PriorBlock):
         return Tuned(factor * inner.theta, inner.log_prior - stretch, inner.log_jacobian + stretch)
 
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:
+        """Map draws to sampler coordinates, in which the widening by the noise is divided out."""
         return self.inner.unconstrain(self.as_stated(theta)) - self.anchor / self.factor(theta)
 
     def start(self, theta: np.ndarray, step: np.ndarray) -> np.ndarray:
+        """Starting values for its parameters, moved inside the wrapped prior's support."""
         return self.inner.start(theta, step)
 
     def for_map(self) -> NoiseScaledPrior:
+        """A copy for the MAP, whose density is of the parameters over their widening factor."""
         return replace(self, over_factor=True)
 
     def root_near(self, width: int) -> SqrtPrecision | None:
+        """A square root of the prior precision before widening; None unless it is Gaussian."""
         return self.inner.root(width)
 
     def gaussian_part(self, theta: np.ndarray, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A square root of the prior precision at theta's noise, and the indices it leaves out."""
         rows, rest = self.inner.gaussian_part(theta, draws)
         return rows / self.factor(theta), rest

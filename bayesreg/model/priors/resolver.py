@@ -32,6 +32,7 @@ class Resolver:
     """
 
     def __init__(self, chosen: Chosen, family: BaseFamily, scales: Scales) -> None:
+        """Start with no variables or priors, from the user's ``chosen`` priors and data scales."""
         self.conjugate = chosen if isinstance(chosen, NormalInverseGamma) else None
         self.chosen = {} if isinstance(chosen, NormalInverseGamma) else dict(chosen)
         self.family, self.scales = family, scales
@@ -88,9 +89,11 @@ class Resolver:
             raise BayesRegError(f"The prior key {key!r} must name coefficients of one formula.")
 
     def fields(self, prior: Value, key: Key, count: int, at: Any = slice(None)) -> dict[str, Any]:
-        """The fields of a `UnivariatePrior` for the positions ``at`` of a key's ``count``.
+        """Turn a user's prior into keyword arguments for a `UnivariatePrior` block.
 
-        Each argument that is itself a prior becomes a new parameter, with a block of its own.
+        The ``key`` of ``priors=`` covers ``count`` parameters, and the block those at the positions
+        ``at``. Each argument that is itself a prior becomes a new parameter, with a block of its
+        own.
         """
         if prior.name not in distributions.SUPPORTS:
             raise BayesRegError(f"{prior!r} cannot be the prior of {key!r}; use a univariate one.")
@@ -158,7 +161,10 @@ class Resolver:
         return parameter == MU and self.scales.window is not None
 
     def relative(self, block: UnivariatePrior) -> PriorBlock:
-        """``block``, which is centred on zero or bounded there, with a width that follows noise."""
+        """Wrap a prior so that its width grows with the noise, as censored models need.
+
+        ``block`` must be centred on zero or bounded there.
+        """
         assert self.noise is not None
         assert self.scales.window is not None
         return NoiseScaledPrior(

@@ -59,40 +59,48 @@ class UnivariatePrior(PriorBlock):
 
     @property
     def hierarchical(self) -> bool:  # type: ignore[override]
+        """Whether any argument of the distribution is itself a learned parameter."""
         return bool(self.learned)
 
     @property
     def proper(self) -> bool:
+        """Whether the prior integrates to 1, which Flat and HalfFlat do not."""
         return self.dist not in distributions.IMPROPER
 
     @property
     def log_concave(self) -> bool:
+        """Whether the distribution is always log-concave, and its arguments are fixed."""
         return self.dist in _LOG_CONCAVE and not self.learned
 
     @property
     def vanishes_at_zero(self) -> bool:
+        """Whether the density falls faster than any power near zero, or is bounded away."""
         low = None if self.learned else self.bounds(np.zeros(0))[0]
         return self.dist in ("InverseGamma", "LogNormal", "Wald") or bool(np.any(low))
 
     def infinite_at_bound(self) -> str | None:
+        """The name of a parameter whose density is infinite at a bound, as Gamma(0.5) is."""
         names, limit = _SHAPES.get(self.dist, ((), 0))
         shapes = (self.arguments[name] for name in names if name in self.arguments)
         return next((self.labels[shape.argmin()] for shape in shapes if shape.min() < limit), None)
 
     @property
     def top_level(self) -> np.ndarray:
+        """The indices of its parameters; none if the prior learns its location or scale."""
         # A prior that learns only the weight of its tails still has a fixed location and scale.
         return self.indices if set(self.learned) <= {"nu"} else self.indices[:0]
 
     def exponential_scales(
         self, theta: np.ndarray, defaults: Collection[int]
     ) -> list[ExponentialScale]:
+        """Its parameter's name, prior rate and draws, if it has a default exponential prior."""
         if self.dist != "Exponential" or self.indices[0] not in defaults:
             return []
         draws = theta[:, self.indices[0]]
         return [ExponentialScale(self.labels[0], self.arguments["lam"][0], draws, draws.mean())]
 
     def centre(self, theta: np.ndarray) -> np.ndarray:
+        """A central value of each prior, PyMC's support point; theta's own if there is none."""
         import pymc as pm
         from pymc.distributions.distribution import support_point
 
@@ -103,6 +111,7 @@ class UnivariatePrior(PriorBlock):
         return theta[self.indices]
 
     def plain_from_median(self, needed: Any) -> Any:
+        """Add the prior to the PyMC model; a scalar LogNormal starts at its median."""
         import pymc as pm
 
         if self.dist != "LogNormal" or self.dim:
@@ -119,11 +128,13 @@ class UnivariatePrior(PriorBlock):
 
     @property
     def key(self) -> Hashable:
+        """The cache key of its compiled graph: the distribution and its arguments' names."""
         names = (*sorted(self.arguments | self.curve), "|", *self.learned)
         return type(self).__name__, self.dist, *names, *map(tuple, self.curve.values()), self.within
 
     @property
     def unbounded(self) -> bool:
+        """Whether the parameters range over the whole real line."""
         return distributions.SUPPORTS.get(self.dist) == (None, None) and not self.within
 
     @property
@@ -132,6 +143,7 @@ class UnivariatePrior(PriorBlock):
         return next((name for name in self.learned if self.unbounded and name in _SCALES), None)
 
     def bounds(self, theta: np.ndarray) -> tuple[Any, Any]:
+        """The (lower, upper) ends of the support at ``theta``; None for an infinite end."""
         return self.within or distributions.bounds(self.dist, self._at(theta))
 
     def _at(self, theta: np.ndarray) -> dict[str, Any]:
@@ -142,12 +154,16 @@ class UnivariatePrior(PriorBlock):
         )
 
     def _conditional(self, arguments: dict[str, Any], guide: dict[str, Any]) -> tuple[Any, Any]:
-        """Each parameter's approximate posterior mean and sd, given the scale and the pilot."""
+        """Each parameter's posterior mean and sd, given its prior's learned scale.
+
+        The prior is taken as normal, and ``guide`` is a Gaussian approximation to the likelihood.
+        """
         mean, sd = arguments.get("mu", arguments.get("alpha", 0.0)), arguments[str(self._scale)]
         centre, width = conditional(mean, sd, guide["precision"], guide["pull"])
         return mean + sd * centre, sd * width
 
     def local(self) -> np.ndarray:
+        """A mask of its coordinates that are one of many, as per-slope scales are: all or none."""
         return np.full(self.size, self.many)
 
     def _text(self, k: int) -> str:
@@ -157,6 +173,7 @@ class UnivariatePrior(PriorBlock):
         return f"{self.dist}({', '.join(f'{n}={v}' for n, v in texts.items())})"
 
     def describe(self) -> list[tuple[str, str]]:
+        """(label, prior as text) pairs for the model's printout; one in all for a long vector."""
         if self.many:
             return [(f"each {self.name}", self._text(0))]
         return [(label, self._text(k)) for k, label in enumerate(self.labels)]
@@ -175,21 +192,28 @@ class UnivariatePrior(PriorBlock):
         return getattr(pm, self.dist)(self.name, **(own | self.curve | arguments))
 
     def plain(self, needed: Any) -> Any:
+        """Add the variable to the PyMC model, with any learned arguments from ``needed``."""
         return self._variable({name: needed[k] for k, name in enumerate(self.learned)})
 
     def plain_draws(self, theta: np.ndarray) -> list[FreeDraws]:
+        """Draws of its PyMC variable, which is the parameters themselves."""
         return [
             FreeDraws(self.name, theta[:, self.indices if self.dim else self.indices[0]], self.dim)
         ]
 
     def _subject(self, theta: np.ndarray) -> np.ndarray:
-        """Draws of the quantities that follow ``dist``, which subclasses take at the means."""
+        """Draws of the quantities that have this prior: here, the parameters themselves."""
         return theta[:, self.indices]
 
     def log_prior(self, theta: np.ndarray) -> np.ndarray:
+        """Each parameter's log prior density, as (draws, parameters)."""
         return distributions.log_density(self.dist, self._at(theta), self._subject(theta))
 
     def data(self) -> dict[str, np.ndarray]:
+        """The compiled graph's inputs: the distribution's fixed arguments.
+
+        If the scale is learned, they include a Gaussian approximation to the likelihood.
+        """
         guide = self._guide("precision", "pull", size=self.size) if self._scale else {}
         return dict(sorted(self.arguments.items())) | guide
 
@@ -199,6 +223,11 @@ class UnivariatePrior(PriorBlock):
         return fixed | {name: needed[k] for k, name in enumerate(self.learned)}
 
     def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
+        """Build the graph from unconstrained ``u`` to parameters, log prior and log Jacobian.
+
+        A bounded parameter is sampled as a log or a logit. One whose prior has a learned scale is
+        standardised by its approximate conditional posterior.
+        """
         import pytensor.tensor as pt
 
         arguments = self._symbolic(data, needed)
@@ -213,12 +242,14 @@ class UnivariatePrior(PriorBlock):
         return Tuned(theta, logp.sum(), jacobian.sum())
 
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:
+        """Map draws to sampler coordinates: by a log or logit, or standardised given a scale."""
         if self._scale:
             centre, width = self._conditional(self._at(theta), self.data())
             return (theta[:, self.indices] - centre) / width
         return distributions.unconstrain(theta[:, self.indices], *self.bounds(theta))
 
     def start(self, theta: np.ndarray, step: np.ndarray) -> np.ndarray:
+        """Starting values: those of ``theta``, clipped to lie about ``step`` inside any bound."""
         (low, high), value, margin = self.bounds(theta), theta[self.indices], step[self.indices]
         if low is not None and high is not None:
             margin = np.minimum(margin, (high - low) / 4)
@@ -226,9 +257,11 @@ class UnivariatePrior(PriorBlock):
         return value if high is None else np.minimum(value, high - margin)
 
     def learned_sds(self, theta: np.ndarray) -> np.ndarray | None:
+        """Each parameter's prior scale at ``theta``, if that is learned; otherwise None."""
         return np.broadcast_to(self._at(theta)[self._scale], self.size) if self._scale else None
 
     def root(self, width: int) -> SqrtPrecision | None:
+        """A square root of the prior precision, for a fixed Normal or Flat prior; or None."""
         if self.dist == "Flat":
             return SqrtPrecision(np.zeros((0, width)), np.zeros(0), 0.0)
         if self.dist != "Normal" or self.learned:
@@ -239,11 +272,13 @@ class UnivariatePrior(PriorBlock):
         return SqrtPrecision(matrix, self.arguments.get("mu", 0) / sd, -np.log(sd).sum())
 
     def standardised(self, theta: np.ndarray) -> np.ndarray | None:
+        """Draws in units of the prior's sd, in logs for a LogNormal; None for a non-normal."""
         if self.dist != "LogNormal":
             return super().standardised(theta)
         return np.log(theta[:, self.indices]) / self.arguments["sigma"]
 
     def kinks(self) -> Kinks | None:
+        """Where a Laplace prior's log density has its corner, and its slopes; None for others."""
         if self.learned or self.dist not in ("Laplace", "AsymmetricLaplace"):
             return None
         at, b = self.arguments["mu"], self.arguments["b"]
@@ -270,6 +305,7 @@ class ConstantPrior(UnivariatePrior):
 
     @property
     def coupled(self) -> np.ndarray:
+        """Its own indices: an intercept or cutpoint also depends on the slopes' coordinates."""
         return self.indices
 
     @property
@@ -278,13 +314,18 @@ class ConstantPrior(UnivariatePrior):
         return " at the predictors' means" if self.at_means and len(self.means) else ""
 
     def _centred(self, theta: np.ndarray) -> np.ndarray:
-        """Draws of the constants that the formula would have with its columns centred."""
+        """Draws of the intercept or cutpoints as they would be with the predictors centred."""
         return theta[:, self.indices] + self._sign * (theta[:, self.needs] @ self.means)[:, None]
 
     def _subject(self, theta: np.ndarray) -> np.ndarray:
+        """Draws of the intercept or cutpoints where the prior applies: at the means, or at 0."""
         return self._centred(theta) if self.at_means else theta[:, self.indices]
 
     def root(self, width: int) -> SqrtPrecision | None:
+        """A square root of the prior precision; None unless the prior is Normal or Flat.
+
+        A prior at the predictors' means involves the slopes too, so their columns are filled in.
+        """
         root = super().root(width)
         if root is not None and self.at_means:
             own = root.matrix[:, self.indices].sum(axis=1)
@@ -297,26 +338,32 @@ class Intercept(ConstantPrior):
     """The prior of an unbounded intercept, whose ``u`` is its value at the columns' means."""
 
     def describe(self) -> list[tuple[str, str]]:
+        """The intercept's (label, prior as text) pair, for the model's printout."""
         return [(self.labels[0], self._text(0) + self._where)]
 
     def plain(self, needed: Any) -> Any:
+        """Add the intercept to the PyMC model, shifted by the slopes if its prior is centred."""
         if not (self.at_means and len(self.means)):
             return self._variable({})
         return self._variable({"mu": self.arguments["mu"][0] - (self.means * needed).sum()})
 
     def data(self) -> dict[str, np.ndarray]:
+        """The compiled graph's inputs: the prior's arguments, and the predictors' means."""
         return super().data() | {"means": self.means, "at_zero": np.array([1.0 - self.at_means])}
 
     def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
+        """Build the graph from the centred intercept ``u`` to that at zero, and its log prior."""
         shift = (data["means"] * needed).sum()
         value = u - data["at_zero"] * shift
         logp = distributions.symbolic_logp(self.dist, self._symbolic(data, needed), value)
         return Tuned(u - shift, logp.sum(), 0.0)
 
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:
+        """Draws of the intercept at the predictors' means, which is what the sampler moves."""
         return self._centred(theta)
 
     def follow(self, directions: np.ndarray, head: int) -> np.ndarray:
+        """Adjust directions of change in the coefficients to fix the intercept at the means."""
         if not self.at_means or self.indices[0]:
             return directions
         return np.vstack([-np.append(1, self.means) @ directions, directions[1:]])

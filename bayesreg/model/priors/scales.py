@@ -91,9 +91,9 @@ def with_centring(
     designs: Mapping[str, Design],
     functions: Collection[str],
 ) -> Scales:
-    """``scales``, with each formula's `Centring` filled in.
+    """Add to the prior ``scales`` each formula's map to coefficients under centred predictors.
 
-    ``functions`` are the names of the user's own.
+    ``functions`` are the names of the user's own functions in the formulas.
     """
     centred = {}
     for name, design in designs.items():
@@ -139,7 +139,7 @@ def _centring(
 def _of_auxiliary(
     moments: Moments, parameter: Parameter, unit: float, intercept: bool, rows: Rows
 ) -> Scales:
-    """The `Scales` of the formula of an auxiliary parameter, such as sigma.
+    """The centres and scales for the default priors of a formula for sigma or its like.
 
     ``unit`` is the response's scale. A change of any column's units changes no prediction.
     """
@@ -167,7 +167,11 @@ def _of_auxiliary(
 
 
 def _from_prior(parameter: Parameter, unit: float) -> Parameter:
-    """``parameter``, with the link that suits its prior, and the prior's centre and sd there."""
+    """Choose a family parameter's link from its prior's support, for when it gets a formula.
+
+    Returns the parameter with that link, and with the prior's centre and sd on the link's scale.
+    ``unit`` is the response's scale.
+    """
     import pymc as pm
 
     name, prior = parameter.name, as_prior(parameter.prior(unit), parameter.name)

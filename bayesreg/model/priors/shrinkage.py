@@ -74,16 +74,20 @@ class ShrunkSlopes(ScaledNormalPrior):
 
     @property
     def target_accept(self) -> float:  # type: ignore[override]
+        """The NUTS acceptance rate that this shrinkage prior needs by default."""
         return self.prior._target_accept
 
     @property
     def key(self) -> Hashable:
+        """The cache key of its compiled graph: the kind of prior, and if sigma is learned."""
         return "ShrunkSlopes", self.prior.name, self.noise is None
 
     def local(self) -> np.ndarray:
+        """An all-true mask: each slope's coordinate is one of many, and near N(0, 1)."""
         return np.ones(self.size, dtype=bool)
 
     def describe(self) -> list[tuple[str, str]]:
+        """One (slope names, shrinkage prior as text) pair, for the model's printout."""
         shown = self.labels if self.size <= 4 else (*self.labels[:2], "...", self.labels[-1])
         return [(", ".join(shown), f"{self.prior!r} on standardised columns")]
 
@@ -97,13 +101,16 @@ class ShrunkSlopes(ScaledNormalPrior):
         return self.prior._scale(noise, *hypers) / data["spreads"]
 
     def plain(self, needed: Any) -> Any:
+        """Add the slopes to the PyMC model non-centred: standard normals times their sds."""
         return self._standard_variable() * self._sd(needed, self.data(), self.size)
 
     def data(self) -> dict[str, np.ndarray]:
+        """The compiled graph's inputs: column sds, noise, and a Gaussian likelihood estimate."""
         fixed = {"spreads": self.spreads, "noise": np.array([self.noise or 1.0])}
         return fixed | self._guide("precision", "pull", size=self.size)
 
     def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
+        """Build the graph from standardised ``u`` to the slopes, log prior and log Jacobian."""
         import pytensor.tensor as pt
 
         sd = self._sd(needed, data, u.shape[0])
@@ -112,12 +119,14 @@ class ShrunkSlopes(ScaledNormalPrior):
         return Tuned(sd * e, (standard_normal(e) - pt.log(sd)).sum(), pt.log(sd * width).sum())
 
     def sds(self, theta: np.ndarray) -> np.ndarray:
+        """Each slope's prior sd, from the hyperparameters in one ``theta`` or many."""
         data = self.data() | {"spreads": 1.0}
         return self._sd(theta[..., self.needs].T, data, self.size).T / self.spreads
 
     learned_sds = sds
 
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:
+        """Standardise each slope's draws by its approximate posterior given its prior sd."""
         data, sd = self.data(), self.sds(theta)
         centre, width = conditional(0.0, sd, data["precision"], data["pull"])
         return (theta[:, self.indices] / sd - centre) / width
@@ -137,33 +146,41 @@ class Simplex(PriorBlock):
 
     @property
     def size(self) -> int:
+        """The number of sampler coordinates: one fewer than the shares, which sum to 1."""
         return len(self.indices) - 1
 
     def local(self) -> np.ndarray:
+        """A mask of the coordinates that are one of many: all for shrinkage, otherwise none."""
         return np.full(self.size, self.many)
 
     def describe(self) -> list[tuple[str, str]]:
+        """One (name, Dirichlet prior as text) pair, for the model's printout."""
         text = "Dirichlet({:.4g}) over the slopes" if self.many else "Dirichlet(a={:.4g})"
         return [(self.name, text.format(self.concentration))]
 
     def plain(self, needed: Any) -> Any:
+        """Add the shares to the current PyMC model as a symmetric Dirichlet."""
         import pymc as pm
 
         a = np.full(len(self.indices), self.concentration)
         return pm.Dirichlet(self.name, a=a, dims=declare(self.dim))
 
     def plain_draws(self, theta: np.ndarray) -> list[FreeDraws]:
+        """Draws of the PyMC model's Dirichlet variable, which is the shares themselves."""
         return [FreeDraws(self.name, theta[:, self.indices], self.dim)]
 
     def log_prior(self, theta: np.ndarray) -> np.ndarray:
+        """The Dirichlet log density, split into a term for each share: (draws, shares)."""
         constant = self.data()["known"][1] / len(self.indices)
         return constant + (self.concentration - 1) * np.log(theta[:, self.indices])
 
     def data(self) -> dict[str, np.ndarray]:
+        """The compiled graph's inputs: concentration, log normaliser and root of the count."""
         n, a = len(self.indices), self.concentration
         return {"known": np.array([a, special.gammaln(n * a) - n * special.gammaln(a), np.sqrt(n)])}
 
     def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
+        """Build the graph from ``u`` to the shares by a softmax, with log prior and Jacobian."""
         import pytensor.tensor as pt
 
         a, constant, root = (data["known"][k] for k in range(3))
@@ -173,6 +190,7 @@ class Simplex(PriorBlock):
         return Tuned(pt.exp(logs), constant + (a - 1) * logs.sum(), logs.sum() + pt.log(root))
 
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:
+        """Map draws of n shares to n - 1 unconstrained coordinates: isometric log ratios."""
         logs, root = np.log(theta[:, self.indices]), np.sqrt(len(self.indices))
         ratios = logs[:, :-1] - logs[:, -1:]
         return ratios - ratios.sum(axis=1, keepdims=True) / (root * (root + 1))

@@ -30,29 +30,37 @@ class SplinePrior(ScaledNormalPrior):
 
     @property
     def slope_key(self) -> str:
-        """The key of the straight part's prior."""
+        """The key in ``priors=`` of the smooth's linear part, such as ``slope(s(x))``."""
         return f"slope({self.label})"
 
     def sds(self, theta: np.ndarray) -> np.ndarray:
+        """Each spline coefficient's prior sd: fixed for the linear part, otherwise learned."""
         sds = np.repeat(theta[..., self.needs], self.size, axis=-1)
         sds[..., : len(self.straight)] = self.straight
         return sds
 
     def effect_sizes(self) -> list[tuple[str, int, float]]:
+        """The prior key, index and prior sd of each coefficient of the smooth's linear part."""
         return [(self.slope_key, *pair) for pair in zip(self.indices, self.straight, strict=False)]
 
     def as_ridge(self, x: np.ndarray, draws: np.ndarray, priors: bool) -> Ridge:
+        """Express the smooth as a ridge regression on its basis ``x``, at the median sd.
+
+        Without ``priors``, its linear part is unpenalised.
+        """
         sds = np.median(self.sds(draws), axis=0)
         if not priors:
             sds[: len(self.straight)] = np.inf
         return Ridge(x, draws[:, self.indices].mean(axis=0), sds)
 
     def describe(self) -> list[tuple[str, str]]:
+        """(label, prior as text) pairs of the smooth's linear and penalised parts."""
         curved = self.label, f"Normal(mu=0, sigma=sd({self.label})) per wiggle"
         slopes = [f"Normal(mu=0, sigma={sd:.4g}) per sd of x" for sd in self.straight[-1:]]
         return [*((self.slope_key, text) for text in slopes), curved]
 
     def plain(self, needed: Any) -> Any:
+        """Add the spline's coefficients to the PyMC model, non-centred, given the learned sd."""
         import pymc as pm
 
         fixed = np.append(self.straight, np.zeros(self.size - len(self.straight)))

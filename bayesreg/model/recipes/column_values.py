@@ -59,7 +59,7 @@ def few_values(frame: pd.DataFrame, names: Collection[str]) -> FewValues:
 
 
 def merged(parts: Sequence[FewValues]) -> FewValues:
-    """The `few_values` of a table, from those of its partitions."""
+    """Find the columns of a whole table with at most two values, from those of its partitions."""
     everywhere = [name for name in parts[0] if all(name in part for part in parts)]
     values = {name: {value for part in parts for value in part[name]} for name in everywhere}
     return {name: tuple(sorted(own)) for name, own in values.items() if len(own) <= 2}
@@ -88,9 +88,11 @@ class ColumnValues:
         counts: np.ndarray | None,
         few: FewValues | None = None,
     ) -> ColumnValues:
-        """Read the columns ``names`` of training rows that have the weights ``counts``.
+        """Record the two values, quartiles or labels at which each predictor is compared.
 
-        If those rows are a sample, ``few`` has the `few_values` of the whole table.
+        Quartiles and labels are kept only for the ``slopeless`` columns, whose effects may have no
+        derivative. ``counts`` are the rows' weights. If the rows are a sample, ``few`` has the
+        `few_values` of the whole table.
         """
         quartiles, labels = {}, {}
         for name in (name for name in names if name in slopeless):
@@ -102,7 +104,7 @@ class ColumnValues:
         return cls({name: own for name, own in few.items() if len(own) == 2}, quartiles, labels)
 
     def for_refit(self, few: FewValues) -> ColumnValues:
-        """A copy for other training rows: a pair stays one unless they bring a third value."""
+        """A copy for new training rows, in which a column stays binary unless it gains a value."""
         kept = {k: pair for k, pair in self.pairs.items() if k in few and set(few[k]) <= set(pair)}
         return replace(self, pairs=kept)
 

@@ -232,10 +232,10 @@ def learn(
     state: dict[str, Any] | None = None,
     totals: np.ndarray | None = None,
 ) -> Recipe:
-    """Learn the response's coding and every term, from a frame that has passed `usable`.
+    """Learn the response's coding and every term's encoding from clean training rows.
 
-    Where ``frame`` stands for more rows, ``state`` has what their transforms learned, and
-    ``totals`` has their `Request.totals`.
+    Where ``frame`` is an extract of a larger table, ``state`` has what transforms learned from all
+    of it, and ``totals`` has its numbers of rows and trials.
     """
     formula, response = asked.formula, responses.of(family)
     sample_size = float(max(asked.totals(frame) if totals is None else totals))

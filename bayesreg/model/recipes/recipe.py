@@ -216,7 +216,10 @@ class Recipe:
         return frame
 
     def _terms_for(self, only: Only, groups: bool) -> dict[int, Term]:
-        """The terms of the parameters ``only``, by position; the group terms only if ``groups``."""
+        """The terms in the formulas of the parameters ``only`` (None for all), by position.
+
+        Group terms are included only if ``groups``.
+        """
         if only is not None and MU in only:
             only = (*only, *self.inner)
         return {
@@ -231,7 +234,7 @@ class Recipe:
         return self.known if only is None or (bounding and BOUNDS in only) else None
 
     def _bounding(self, only: Only) -> Observation:
-        """The observation, if the parameters ``only`` need its bounds; or else one with none."""
+        """The censoring and truncation settings if ``only`` asks for them; else empty ones."""
         return self.observation if only is None or BOUNDS in only else Observation()
 
     def reads(self, only: Only) -> list[str]:
@@ -242,7 +245,11 @@ class Recipe:
     def select(
         self, data: Any, *, response: bool, only: Only = None, groups: bool = True
     ) -> pd.DataFrame:
-        """The columns that these rows need, checked against what training saw."""
+        """Pick from new data the columns that the model needs, and refuse if any is missing.
+
+        ``response`` asks for the response's columns too. ``only`` names the parameters whose
+        formulas are wanted, and ``groups`` keeps the group terms.
+        """
         frame, terms = self.table(data, response=response), self._terms_for(only, groups).values()
         names = list(
             self.kinds if len(terms) == len(self.terms) else self._formula_of(terms).predictors
@@ -364,7 +371,7 @@ class Recipe:
         return float(f"{largest:.4g}")  # Rounded, as it is saved even when the rows are not.
 
     def with_values(self, frame: pd.DataFrame, few: FewValues | None = None) -> Recipe:
-        """The same recipe, with the ``values`` and ``follow_up`` that these training rows teach.
+        """A copy that records the predictors' typical values and the longest follow-up time.
 
         A sample serves for a column's quartiles, but only all rows show that it has two values. So
         for a sample, ``few`` has the `few_values` of all.

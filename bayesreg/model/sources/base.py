@@ -38,14 +38,17 @@ class RowSource:
     reader: Reader  # Only a source that came from a table has one.
 
     def reduce[T](self, label: str, each: Callable[[Rows], T], merge: Callable[[list[T]], T]) -> T:
-        """One pass: ``each`` of some rows at a time, merged in their order."""
+        """Apply ``each`` to the rows in chunks, and ``merge`` the results in their order.
+
+        ``label`` names the pass in a progress bar, for a source that shows one.
+        """
         parts = threads.parallel_map(each, self.all_rows().pieces(_PIECE))
         return merge(parts) if len(parts) > 1 else parts[0]
 
     def map(self, each: Callable[[Rows], Any], empty: Callable[[], Any]) -> Any:
-        """The table that ``each`` gives row by row, lazy if a pass is costly.
+        """Apply ``each`` to the rows, to get a table with a result for every row.
 
-        ``empty`` makes such a table with no rows.
+        A source on disk returns a lazy table, for whose header ``empty`` makes one with no rows.
         """
         return each(self.all_rows())
 
@@ -56,7 +59,7 @@ class RowSource:
         merge: Callable[[list[T]], T],
         empty: Callable[[], Any],
     ) -> tuple[Any, T, int]:
-        """`map` and `reduce` of the two things that ``each`` gives, and the number of rows."""
+        """Apply ``each``, which gives a table by row and a summary; add the number of rows."""
         rows = self.all_rows()
         return *each(rows), len(rows)
 
@@ -68,7 +71,7 @@ class RowSource:
         raise self.refusal()
 
     def sample_rows(self) -> Rows:
-        """The rows of a `sample`, with no warning: for starting values and scales."""
+        """The encoded rows, or a subsample if on disk: for starting values and scales."""
         return self.all_rows()
 
     def all_rows(self) -> Rows:
@@ -78,11 +81,14 @@ class RowSource:
         return self.rows
 
     def separation_rows(self, find_direction: DirectionFinder) -> Rows | None:
-        """Rows whose outcomes are separated just if all are; None if that is not known."""
+        """Rows on which to test for complete separation of the outcomes; None if unknown.
+
+        They are separated if and only if the whole table is. In memory, they are all the rows.
+        """
         return self.rows
 
     def offers(self, column: str) -> bool:
-        """Whether a `sample` could include this column."""
+        """Whether the table has this column, even if the model does not use it."""
         sample = self.sample()
         return column in sample.frame or column in sample.table
 

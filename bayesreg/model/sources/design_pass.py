@@ -133,7 +133,7 @@ class DesignPass:
                 factors.numeric(value, source.text, frame.index)
 
     def _summarise(self, frame: pd.DataFrame, number: int) -> DesignSummary:
-        """The summary of one partition's usable rows."""
+        """Reduce one partition to a few representative rows, column means and sds, and counts."""
         asked = self.asked
         self._require_finite(frame)
         weights = asked.weights.read(frame) if asked.weights else np.ones(len(frame))
@@ -141,7 +141,7 @@ class DesignPass:
         return DesignSummary(self._exemplars(frame), spreads, asked.totals(frame))
 
     def _merge(self, parts: list[DesignSummary]) -> DesignSummary:
-        """The summary of several partitions, from theirs."""
+        """Combine the partitions' representative rows, column means and sds, and counts."""
         return DesignSummary(
             self._exemplars(subsets.concat([part.exemplars for part in parts])),
             [
@@ -166,7 +166,10 @@ class DesignPass:
         )[0]
 
     def recipe(self, summary: DesignSummary) -> Recipe:
-        """The recipe from the exemplars, with the whole table's means and sds in its transforms."""
+        """Learn the design's encoding from representative rows of a Dask table.
+
+        Transforms such as ``scale(x)`` get the whole table's means and sds.
+        """
         evaluate = Evaluator(summary.exemplars, {}, self.asked.functions, learning=True)
         for (text, call), column in zip(self.stateful.items(), summary.spreads, strict=True):
             # A spline learns only its ends here, and those rows are kept.
@@ -182,7 +185,7 @@ class DesignPass:
         )
 
     def shortcut(self, partitions: Partitions) -> Recipe | None:
-        """The recipe from the first partition, where no later row could change it."""
+        """Learn the encoding from the first partition; None if later rows could change it."""
         asked, formula = self.asked, self.asked.formula
         numbers = all(asked.frame[name].dtype.kind in "biuf" for name in formula.predictors)
         if self.stateful or asked.functions or "C" in formula.calls or not numbers:

@@ -72,7 +72,7 @@ class Partitioned(RowSource):
     def _reduce[T](
         self, label: str, each: Callable[[Rows], T], merge: Callable[[list[T]], T]
     ) -> tuple[T, MissingCounts]:
-        """`reduce`, with counts of the rows that the pass met."""
+        """Apply ``each`` to every partition's encoded rows and merge; also count the rows."""
         reader = self.reader
 
         def by_pieces(frame: pd.DataFrame, number: int) -> T:
@@ -107,7 +107,10 @@ class Partitioned(RowSource):
         merge: Callable[[list[T]], T],
         empty: Callable[[], Any],
     ) -> tuple[Any, T, int]:
-        """One pass now, and another if the lazy table is computed."""
+        """Apply ``each``, which gives a table by row and a summary; add the number of rows.
+
+        The summary takes one pass now. The table is lazy, and takes another if it is computed.
+        """
         merged, counts = self._reduce(label, lambda rows: each(rows)[1], merge)
         return self.map(lambda rows: each(rows)[0], empty), merged, counts.complete
 
@@ -169,7 +172,7 @@ class PartitionedTraining(Partitioned):
         )
 
     def _reduce(self, label: str, each: Any, merge: Any) -> Any:
-        """One pass, which refuses a table that has changed since the model was built."""
+        """Apply ``each`` to the rows and merge; refuse a table whose row count has changed."""
         merged, counts = super()._reduce(label, each, merge)
         if counts.usable != self.moments.rows:
             raise BayesRegError(
@@ -192,7 +195,7 @@ class PartitionedTraining(Partitioned):
         return self.subsample.rows
 
     def separation_rows(self, find_direction: DirectionFinder) -> Rows | None:
-        """A few rows that are separated just if the table is. They are sought once."""
+        """A few rows whose outcomes are separated if and only if the table's are; cached."""
         if "separation" not in self.cache:
             scan = partial(self._scan, "Checking separation")
             self.cache["separation"] = separation.search(

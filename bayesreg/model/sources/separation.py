@@ -26,23 +26,30 @@ _ROUNDING = 1e-6
 
 
 def _margins(family: BaseFamily, direction: np.ndarray, rows: Rows) -> np.ndarray:
-    """Negative for a row whose likelihood falls in the end along ``direction``."""
+    """Each row's margin along a candidate separating ``direction`` of the coefficients.
+
+    It is negative for a row on the wrong side, whose likelihood falls in the end along it.
+    """
     step, y = rows.x @ direction, rows.response
     most = family.support(rows.known)[1]
     return np.minimum(np.where(y > 0, step, np.inf), np.where(y < most, -step, np.inf))
 
 
 def _rank_gains(directions: np.ndarray, rows: Rows) -> np.ndarray:
-    """Minus how far each row reaches into ``directions``, which the rows so far do not span."""
+    """A sort key that is lowest for the rows that would best restore a sample's full rank.
+
+    It is minus each row's largest projection on ``directions``, the sample's null space.
+    """
     return -np.abs(rows.x @ directions.T).max(axis=1)
 
 
 def search(
     sample: InMemory, whole: Moments, scan: Callable[..., Any], find_direction: DirectionFinder
 ) -> Rows | None:
-    """Rows that are separated just if the table is; None if a few passes leave that open.
+    """Find a few rows whose outcomes are separated if and only if the whole table's are.
 
-    ``whole`` summarises the table, and ``scan`` makes a pass over it.
+    ``whole`` summarises the table, and ``scan`` makes a pass over it. None if a few passes leave
+    the question open.
     """
     reader, frame, rows = sample.reader, sample.frame, sample.rows
     if not reader.family.separable():

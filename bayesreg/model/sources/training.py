@@ -44,7 +44,7 @@ def _summarise(reader: Reader, frame: pd.DataFrame, number: int) -> _Summary:
 
 
 def _merge(parts: list[_Summary]) -> _Summary:
-    """The summary of several partitions, from theirs."""
+    """Combine the partitions' moments, random samples and two-valued columns."""
     moments, samples, few = zip(*parts, strict=True)
     with np.errstate(over="ignore", invalid="ignore"):
         return _Summary(Moments.merge(moments), Reservoir.merge(samples), column_values.merged(few))
@@ -53,7 +53,7 @@ def _merge(parts: list[_Summary]) -> _Summary:
 def _read(
     table: Any, partitions: Partitions, reader: Reader, missing: str, refit: bool = False
 ) -> PartitionedTraining:
-    """The pass that checks every row, and takes the QR factor and the subsample."""
+    """Make one pass over a Dask table: check each row, and keep a QR factor and a subsample."""
     (moments, sample, few), counts = partitions.scan(
         "Summarising the rows", reader.usable, partial(_summarise, reader), _merge, missing=missing
     )

@@ -73,7 +73,7 @@ class Term:
 
     @property
     def predictors(self) -> tuple[Factor, ...]:
-        """The `factors` whose effects are estimated, which an offset's are not."""
+        """The expressions whose effects are estimated: all that it reads, except in an offset."""
         return self.factors
 
     @property
@@ -103,7 +103,7 @@ class Term:
 
     @property
     def inner(self) -> dict[str, Parameter]:
-        """The parameters that it is a function of, each with its link and its priors' scales."""
+        """The parameters of a nonlinear curve, with their links and scales; none by default."""
         return {}
 
     @property
@@ -113,17 +113,17 @@ class Term:
 
     @property
     def starts(self) -> list[dict[str, list[float]]]:
-        """Where a search for modes should begin: each inner parameter's fixed coefficients."""
+        """Starting coefficients for a nonlinear curve's parameters; none by default."""
         return []
 
     @classmethod
     def prepare(cls, formula: Formula, training: Training) -> Formula:
-        """``formula`` with the other terms that this kind needs, and without those it replaces."""
+        """Rewrite ``formula`` to add terms this kind needs, and drop those it replaces."""
         return formula
 
     @classmethod
     def learn(cls, formula: Formula, training: Training) -> Sequence[Term]:
-        """The terms of this kind in one parameter's formula."""
+        """Build the terms of this kind in one formula, from the training rows."""
         raise NotImplementedError
 
     @property
@@ -140,7 +140,7 @@ class Term:
         raise NotImplementedError
 
     def encode(self, evaluate: Evaluator, position: int) -> Columns:
-        """Its columns on any rows; ``position`` is its own among the model's terms."""
+        """Compute its design columns on any rows; ``position`` is its index among the terms."""
         raise NotImplementedError
 
     def straight_columns(self, evaluate: Evaluator) -> np.ndarray | None:
@@ -163,7 +163,7 @@ class Term:
         return []
 
     def add_priors(self, resolver: Resolver, variables: list[Variable]) -> None:
-        """Declare the prior blocks of its `variables`, which now have their indices."""
+        """Register the priors of its parameters, which now have their positions in theta."""
 
     def symbolic(self, columns: Columns, coefficients: list[Any]) -> Any:
         """What it adds to the predictor in the current PyMC model.

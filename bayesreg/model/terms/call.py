@@ -53,20 +53,22 @@ class Call(Term):
 
     @classmethod
     def learn(cls, formula: Formula, training: Training) -> list[Term]:
+        """Build a term for each call of this function in the formula, from the training rows."""
         return [cls.of(call, training, formula.parameter) for call in cls.calls_in(formula)]
 
     @classmethod
     def of(cls, call: Special, training: Training, parameter: str) -> Self:
-        """The term of one call in the formula of ``parameter``, as if it were alone there."""
+        """Build the term of one call, such as ``s(x)``, ignoring the formula's other terms."""
         state = cls.learn_state(call, training)
         return cls(call.arguments[0], state, parameter=parameter, category=training.category)
 
     @classmethod
     def learn_state(cls, call: Special, training: Training) -> dict[str, Any]:
-        """What to keep of the training rows; by default, `summarise` of the call's column."""
+        """Learn what the basis needs from the training column, as JSON for a saved fit."""
         return cls.summarise(one_column(call.arguments[0], training.evaluate))
 
     def save(self, side: Record, calls: list[Record]) -> None:
+        """Append its name, input expression and learned state to a saved fit's ``calls``."""
         calls.append(
             {
                 "name": self.name,
@@ -78,6 +80,7 @@ class Call(Term):
 
     @classmethod
     def restore(cls, side: Any, calls: dict[str, Any], **predictor: Any) -> list[Term]:
+        """Rebuild the terms of this kind from a saved fit, removing them from ``calls``."""
         return [cls(Source(*c.source), c.state, **predictor) for c in calls.pop(cls.name, ())]
 
     @property
@@ -92,18 +95,23 @@ class Call(Term):
 
     @property
     def factors(self) -> tuple[Factor, ...]:
+        """The one numeric expression that it reads from the table."""
         return (Factor(self.source, ("",)),)
 
     def written(self, formula: Formula) -> Formula:
+        """A copy of the parsed ``formula`` with this call added."""
         return replace(formula, specials=(*formula.specials, self.call))
 
     def describe(self) -> list[str]:
+        """The call as text, such as ``s(x, k=5)``, for the model's printed equation."""
         return [str(self.call)]
 
     def encode(self, evaluate: Evaluator, position: int) -> Columns:
+        """Evaluate its input on any rows, and return the basis columns there."""
         return Columns(self.parameter, position, self.basis(one_column(self.source, evaluate)))
 
     def symbolic(self, columns: Columns, coefficients: list[Any]) -> Any:
+        """Its basis matrix times its coefficients, as a graph in the current PyMC model."""
         import pymc as pm
 
         (vector,) = coefficients

@@ -42,6 +42,7 @@ class Fixed(Term):
 
     @classmethod
     def learn(cls, formula: Formula, training: Training) -> list[Term]:
+        """Learn the fixed-effect columns of a formula, such as factor codings, as one term."""
         name, category, evaluate = formula.parameter, training.category, training.evaluate
 
         def columns_of(terms: Terms, reserved: set[str]) -> Design:
@@ -55,29 +56,37 @@ class Fixed(Term):
         return [cls(learned.prefixed(prefix_of(name, category)), parameter=name, category=category)]
 
     def save(self, side: records.Record, calls: list[records.Record]) -> None:
+        """Write its design into the formula's record in a saved fit."""
         side["design"] = self.design
 
     @classmethod
     def restore(cls, side: Any, calls: dict[str, Any], **predictor: Any) -> list[Term]:
+        """Rebuild the fixed-effects term from the formula's record in a saved fit."""
         return [cls(records.to_design(side.design), **predictor)]
 
     @property
     def factors(self) -> tuple[Factor, ...]:
+        """The expressions, numeric or categorical, that the fixed columns are made from."""
         return self.design.factors
 
     def written(self, formula: Formula) -> Formula:
+        """A copy of the parsed ``formula`` with these as its fixed terms."""
         return replace(formula, terms=self.design.sources)
 
     def describe(self) -> list[str]:
+        """The names of the fixed terms, for the model's printed equation."""
         return [name.removeprefix(self.prefix) for name in self.design.terms]
 
     def encode(self, evaluate: Evaluator, position: int) -> Columns:
+        """Compute the fixed-effects design matrix on any rows."""
         return Columns(self.parameter, position, self.design.matrix(evaluate))
 
     def straight_columns(self, evaluate: Evaluator) -> np.ndarray:
+        """The whole fixed design matrix, which a smooth's linear part must not repeat."""
         return self.design.matrix(evaluate)
 
     def using(self, sources: Collection[Source]) -> tuple[Term, np.ndarray | None] | None:
+        """The term cut down to the columns that read ``sources``, and their positions; or None."""
         narrowed, which = self.design.using(sources)
         return (replace(self, design=narrowed), which) if len(which) else None
 
@@ -87,11 +96,13 @@ class Fixed(Term):
         return self.parameter if self.category is None else MU
 
     def variables(self) -> list[Variable]:
+        """Its one parameter vector: a coefficient for each design column."""
         own, names = self._owner, self.design.names
         role = "coef" if own == MU else "further"
         return [Variable.of(named(own, "coef"), role, (named(own, "term"), names), names)]
 
     def add_priors(self, resolver: Resolver, variables: list[Variable]) -> None:
+        """Register each fixed coefficient's prior: the user's, or else the default."""
         if self.category is None:
             Coefficients(resolver, self.parameter, self.design, variables[0].start).add()
         elif self.parameter == MU:  # A prior may span the levels, so the first declares them all.
@@ -99,6 +110,7 @@ class Fixed(Term):
             Coefficients(resolver, MU, self.design.unprefixed(self.prefix), 0, levels).add()
 
     def symbolic(self, columns: Columns, coefficients: list[Any]) -> Any:
+        """The design matrix times the coefficients, as a graph in the current PyMC model."""
         import pymc as pm
 
         if not self.design.names:

@@ -113,6 +113,7 @@ class Group(Term):
 
     @classmethod
     def learn(cls, formula: Formula, training: Training) -> list[Group]:
+        """Build a term for each ``(x | g)`` in the formula: its columns, levels and scales."""
         groups, name, evaluate = [], formula.parameter, training.evaluate
         moments_of = []
         for terms, by, correlated in formula.groups:
@@ -134,6 +135,7 @@ class Group(Term):
         return groups
 
     def save(self, side: records.Record, calls: list[records.Record]) -> None:
+        """Append its grouping, design, levels and prior scales to a saved formula's record."""
         side["scales"]["group_spreads"].append(self.spreads)
         side["groups"].append(
             {
@@ -148,6 +150,7 @@ class Group(Term):
 
     @classmethod
     def restore(cls, side: Any, calls: dict[str, Any], **predictor: Any) -> list[Group]:
+        """Rebuild a formula's group terms from its record in a saved fit."""
         groups = []
         for saved, sds in zip(side.groups, side.scales.group_spreads, strict=True):
             effects = records.to_design(saved.design), saved.correlated, saved.levels
@@ -162,10 +165,12 @@ class Group(Term):
 
     @property
     def grouped_by(self) -> tuple[str, ...]:
+        """The names of the grouping columns, such as ``("g",)`` for ``(1 | g)``."""
         return self.by
 
     @property
     def intercept_widening(self) -> float:
+        """The factor by which the intercept's default prior widens if the levels are few."""
         return self.widening
 
     @property
@@ -175,17 +180,21 @@ class Group(Term):
 
     @property
     def factors(self) -> tuple[Factor, ...]:
+        """The expressions whose effects vary by level, such as x in ``(x | g)``."""
         return self.design.factors
 
     def written(self, formula: Formula) -> Formula:
+        """A copy of the parsed ``formula`` with this group term added."""
         syntax = GroupSyntax(self.design.sources, self.by, self.correlated)
         return replace(formula, groups=(*formula.groups, syntax))
 
     def describe(self) -> list[str]:
+        """The term as text, such as ``(Intercept + x | g)``, for the printed equation."""
         names = [name.removeprefix(self.prefix) for name in self.design.names]
         return [f"({' + '.join(names)} {self.bar} {self.name})"]
 
     def encode(self, evaluate: Evaluator, position: int) -> Columns:
+        """Compute the varying columns and each row's level; new levels are numbered last."""
         codes, labels = levels_of(self.by, evaluate.frame)
         level = positions(labels, self.levels, len(self.by) > 1)
         unseen = np.flatnonzero(level < 0)
@@ -194,9 +203,11 @@ class Group(Term):
         return Columns(self.parameter, position, self.design.matrix(evaluate), level[codes], new)
 
     def with_levels(self, frame: pd.DataFrame) -> Group:
+        """A copy whose levels are those that occur in ``frame``."""
         return replace(self, levels=tuple(levels_of(self.by, frame)[1]))
 
     def variables(self) -> list[Variable]:
+        """Its parameters: each effect's sd, any correlations, then the effects by level."""
         names, dim = self.design.names, (safe(f"{self.name}_level"), self.levels)
         linked = pairs(len(names)) if self.correlated else []
         return [
@@ -206,6 +217,7 @@ class Group(Term):
         ]
 
     def add_priors(self, resolver: Resolver, variables: list[Variable]) -> None:
+        """Register the priors of the sds, the LKJ correlations and the per-level effects."""
         sds, owned = variables[: len(self.spreads)], variables[len(self.spreads) :]
         key = f"cor({self.prefix}{self.name})"
         if self.category is not None:
@@ -252,7 +264,7 @@ class Group(Term):
     def _centring_in_use(
         self, resolver: Resolver, sds: list[Variable], key: str
     ) -> Centring | None:
-        """The centring under which the default priors are stated.
+        """The map to effects at the predictors' means, if the default priors apply there.
 
         None if the user gave a prior to something that depends on the origin: that is at x = 0.
         """
@@ -273,6 +285,7 @@ class Group(Term):
         return 1 / sizes
 
     def symbolic(self, columns: Columns, coefficients: list[Any]) -> Any:
+        """Each row's columns times its level's effects, summed, in the current PyMC model."""
         import pymc as pm
 
         model, name = pm.modelcontext(None), safe(f"{self.name}_index")

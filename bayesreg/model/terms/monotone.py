@@ -62,6 +62,7 @@ class Monotone(Call):
 
     @classmethod
     def check(cls, call: Special) -> None:
+        """Refuse a call of ``mo`` with anything but one column and an optional ``levels=``."""
         options = dict(call.options)
         if len(call.sources) > 1 or not isinstance(options.pop("levels", ()), tuple) or options:
             raise BayesRegError(
@@ -71,12 +72,14 @@ class Monotone(Call):
 
     @classmethod
     def prepare(cls, formula: Formula, training: Training) -> Formula:
+        """Drop a plain x from a formula that has ``mo(x)`` too, with a warning."""
         for call in cls.calls_in(formula):
             formula = without_plain_terms(formula, call)
         return formula
 
     @classmethod
     def learn_state(cls, call: Special, training: Training) -> dict[str, Any]:
+        """Learn the ordered levels, and the mean and sd of their ranks scaled to [0, 1]."""
         factor, counts = _learn_levels(call, training), training.evaluate.weights
         levels = list(factor.levels or ())
         score = factor.values(training.evaluate) / (len(levels) - 1)
@@ -85,6 +88,7 @@ class Monotone(Call):
 
     @cached_property
     def call(self) -> Special:
+        """The parsed call ``mo(x)``, with ``levels=`` if the user listed them."""
         call = Special(self.name, (self.source,))
         return call.with_options(levels=self.levels) if self.state["listed"] else call
 
@@ -95,13 +99,16 @@ class Monotone(Call):
 
     @property
     def factors(self) -> tuple[Factor, ...]:
+        """The one ordered factor that it reads, with its training levels."""
         return (Factor(self.source, (), self.levels, self.levels[0]),)
 
     @property
     def off_centre(self) -> float:
+        """The mean level rank over its sd, by which the intercept's default prior widens."""
         return float(self.state["mean"] / self.state["sd"])
 
     def encode(self, evaluate: Evaluator, position: int) -> Columns:
+        """Compute a 0/1 column for each step, which is 1 in rows at or above that level."""
         level = self.factors[0].values(evaluate)
         passed = level[:, None] >= np.arange(1, len(self.levels))
         return Columns(self.parameter, position, passed.astype(float))
@@ -111,6 +118,7 @@ class Monotone(Call):
         return f"{self.prefix}{word}({as_name(spelling(self.source))})"
 
     def variables(self) -> list[Variable]:
+        """Its parameters: the total change, each step's share of it, and each step's size."""
         dim = safe(f"{self.label}_step"), tuple(map(as_name, self.levels[1:]))
         return [
             Variable.of(self.label, "monotone"),
@@ -119,6 +127,7 @@ class Monotone(Call):
         ]
 
     def add_priors(self, resolver: Resolver, variables: list[Variable]) -> None:
+        """Register the priors of the total change and of the steps' Dirichlet shares."""
         key = self._name_of("step")
         for own in (self.label, key) if self.category is not None else ():
             resolver.share(own, own.removeprefix(self.prefix))

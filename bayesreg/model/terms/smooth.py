@@ -71,10 +71,12 @@ class Smooth(Call):
 
     @classmethod
     def check(cls, call: Special) -> None:
+        """Refuse arguments of ``s`` that are wrong whatever the data, such as a bad ``k``."""
         smooth_options.check(call)
 
     @classmethod
     def prepare(cls, formula: Formula, training: Training) -> Formula:
+        """Drop a plain x that ``s(x)`` repeats, and give a ``by`` factor its intercepts."""
         for call in cls.calls_in(formula):
             labelled = call.by is not None and factors.has_levels(call.by, training.evaluate)
             if (labelled or call.by is None) and "period" not in dict(call.options):
@@ -87,6 +89,7 @@ class Smooth(Call):
 
     @classmethod
     def learn(cls, formula: Formula, training: Training) -> list[Term]:
+        """Build a term for each ``s(...)``, without linear parts that earlier terms span."""
         learned: list[Term] = []
         for call in cls.calls_in(formula):
             before = [*training.before, *learned]
@@ -96,6 +99,7 @@ class Smooth(Call):
 
     @classmethod
     def learn_state(cls, call: Special, training: Training) -> dict[str, Any]:
+        """Learn the spline basis, its column means and any ``by`` levels, as JSON."""
         evaluate = training.evaluate
         x, counts = _predictor_values(call, evaluate), evaluate.weights
         counts = np.ones(len(x)) if counts is None else counts
@@ -163,6 +167,7 @@ class Smooth(Call):
 
     @cached_property
     def call(self) -> Special:
+        """The parsed call, such as ``s(x, by=g, k=5)``, rebuilt from what was stored."""
         more, by = (Source(*source) for source in self.state["more"]), self.state["by"]
         call = Special(self.name, (self.source, *more), by and Source(*by))
         return call.with_options(**self.state["options"])
@@ -201,28 +206,32 @@ class Smooth(Call):
 
     @property
     def spline_width(self) -> int:
+        """The number of its basis columns, which counts towards the model's limit on them."""
         return self.width
 
     @property
     def factors(self) -> tuple[Factor, ...]:
+        """The expressions that it reads: one or two predictors, and any ``by``."""
         by = self.by_levels
         return tuple(by if by and s == by.source else Factor(s, ("",)) for s in self.call.sources)
 
     @property
     def multiplier(self) -> str:
+        """The name of a numeric ``by`` column, as z in ``s(x, by=z)``; or else empty."""
         return self.factors[-1].source.text if self.state["unit"] else ""
 
     @property
     def off_centre(self) -> float:
+        """How many sds a numeric ``by`` lies from zero, if the smooth holds its slope; or 0."""
         mean, sd = self.state["unit"] or (0.0, 1.0)
         return float(abs(mean) / sd * (0 in self.curves[0].kept))
 
     def values(self, evaluate: Evaluator) -> np.ndarray:
-        """Rows by the one or two predictors that it is smooth in."""
+        """The values of the smooth's one or two predictors, as (rows, predictors)."""
         return _predictor_values(self.call, evaluate)
 
     def columns_of(self, curve: Curve, x: np.ndarray) -> np.ndarray:
-        """One curve's columns at `values` ``x``, before any ``by`` multiplies them."""
+        """One curve's centred basis columns at ``x``, before any ``by`` multiplies them."""
         basis = self.spline(x) if len(curve.kept) > curve.straight else self.spline.line(x)
         return np.column_stack([np.ones(len(x)), basis])[:, curve.kept] - curve.means[curve.kept]
 
@@ -250,6 +259,7 @@ class Smooth(Call):
         return columns
 
     def straight_columns(self, evaluate: Evaluator) -> np.ndarray:
+        """The columns of the smooth's unpenalised linear part, with any ``by`` applied."""
         ends = pairwise(accumulate((curve.straight for curve in self.curves), initial=0))
         lines = [
             curve._replace(kept=curve.kept[: curve.straight], at=slice(*at))
@@ -258,16 +268,19 @@ class Smooth(Call):
         return self._columns(evaluate, self.values(evaluate), lines)
 
     def encode(self, evaluate: Evaluator, position: int) -> Columns:
+        """Compute the spline basis on any rows, and warn of those outside the training range."""
         self._warn_outside_range(x := self.values(evaluate))
         return Columns(self.parameter, position, self._columns(evaluate, x, self.curves))
 
     def variables(self) -> list[Variable]:
+        """Its parameters: each curve's smoothing sd, then each curve's basis coefficients."""
         sds = [Variable.of(f"sd({curve.label})", "sd") for curve in self.curves]
         dims = ((safe(f"{c.label}_basis"), tuple(map(str, c.kept))) for c in self.curves)
         pairs = zip(self.curves, dims, strict=True)
         return sds + [Variable.of(curve.label, "basis", dim) for curve, dim in pairs]
 
     def add_priors(self, resolver: Resolver, variables: list[Variable]) -> None:
+        """Register the priors of each curve's smoothing sd and basis coefficients."""
         mean, sd = self.state["unit"] or (0.0, 1.0)
         size, count = float(np.hypot(mean, sd)), len(self.curves)
         unit = resolver.scales.part(self.parameter).spread / size
@@ -279,6 +292,7 @@ class Smooth(Call):
             splines.add(resolver, scale, basis, names, unit, widths, self.parameter)
 
     def symbolic(self, columns: Columns, coefficients: list[Any]) -> Any:
+        """The spline basis times all curves' coefficients, in the current PyMC model."""
         import pymc as pm
 
         basis = pm.Data(safe(f"{self.label}_columns"), columns.values)

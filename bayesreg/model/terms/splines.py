@@ -81,7 +81,7 @@ class Spline:
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> Spline:
-        """The inverse of `to_dict`."""
+        """Rebuild a spline basis from the JSON form that `to_dict` gives."""
         arrays = {k: np.array(v, dtype=float) for k, v in saved.items() if k != "period"}
         return cls(**arrays, period=saved["period"])
 
@@ -115,7 +115,7 @@ class Spline:
         return ((x - self.centre) / self.scale)[:, : self.straight]
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        """Rows by columns, each row from its own values alone."""
+        """Evaluate the basis at ``x``, as (rows, columns): linear ones first, then penalised."""
         if self.period:
             angles = 2 * np.pi * (x % self.period / self.period) * np.arange(1, self.width // 2 + 1)
             return np.dstack([np.cos(angles), np.sin(angles)]).reshape(len(x), -1) * self.weights
@@ -130,7 +130,7 @@ class Spline:
 
 
 def _thin_plate_weights(knots: np.ndarray, k: int) -> np.ndarray:
-    """`Spline.weights` of a thin-plate regression spline of rank ``k``.
+    """The matrix from [1, x, radial functions] to a rank-k thin-plate spline's penalised basis.
 
     The curved columns that they give are orthogonal at the knots, the largest first.
     """
