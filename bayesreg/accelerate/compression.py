@@ -26,16 +26,20 @@ from bayesreg.numerics.whitening import Whitening
 # The tensor has the cube of this many entries, and takes as long to build as 3,000 gradients.
 MOST_COEFFICIENTS = 200
 # With fewer rows, or fewer cells, reading them costs no more than the sampler's own work.
-_FEWEST_ROWS, _FEWEST_CELLS = 2_000, 10_000
+_FEWEST_ROWS = 2_000
+_FEWEST_CELLS = 10_000
 # Each row has a third derivative for every three of a family's parameters.
 _MOST_PARAMETERS = 10
-_MOST_EXACT_CELLS, _FEWEST_EXACT = 2_000_000, 128
+_MOST_EXACT_CELLS = 2_000_000
+_FEWEST_EXACT = 128
 # A row whose own miss is past this is always kept exact.
 _MISS = 1e-3
 # The error allowed in a mean or an interval's end, as a share of its Monte Carlo error.
 ALLOWED = 0.5
 # The draws that are checked first, and at the most. No error is linear in larger log ratios.
-_FIRST_CHECKED, _MOST_CHECKED, _LARGEST_SD = 200, 1000, 0.05
+_FIRST_CHECKED = 200
+_MOST_CHECKED = 1000
+_LARGEST_SD = 0.05
 _ENDS = (0.05, 0.95)
 
 
@@ -56,7 +60,8 @@ class _Summary(NamedTuple):
 
 def size(spec: Spec) -> int:
     """The number of parameters that enter the likelihood."""
-    rows, names = spec.source.sample_rows(), (MU, *spec.family.parameters)
+    rows = spec.source.sample_rows()
+    names = (MU, *spec.family.parameters)
     return sum(len(predictors.indices(spec.layout, rows, name)) for name in names)
 
 
@@ -100,7 +105,8 @@ def _merge(most: int, parts: list[_Summary]) -> _Summary:
 
 def forms(spec: Spec, density: Any, whitening: Whitening) -> Iterator[Form]:
     """Yield densities with a cubic likelihood, each with more rows kept exact than the last."""
-    count, total = size(spec), spec.moments.rows
+    count = size(spec)
+    total = spec.moments.rows
     names = (MU, *spec.family.parameters)
     z = np.random.default_rng(0).standard_normal((10 * count + 100, density.size))
     theta = density.theta(np.vstack([whitening.centre, whitening(z)]))
@@ -111,7 +117,8 @@ def forms(spec: Spec, density: Any, whitening: Whitening) -> Iterator[Form]:
             axes = WhiteningBasis.of(
                 spec.family, spec.layout, spec.source.sample_rows(), names, theta, theta[0]
             )
-            each, merge = partial(_summarise, axes, most), partial(_merge, most)
+            each = partial(_summarise, axes, most)
+            merge = partial(_merge, most)
             whole = merge([spec.source.reduce("Expanding the likelihood", each, merge)])
             axes.inverse  # noqa: B018
     except (BayesRegError, np.linalg.LinAlgError):  # It has no third derivative, or no spread.
@@ -134,10 +141,12 @@ class Check:
 
     def __init__(self, spec: Spec, theta: np.ndarray, mixed: dict[str, np.ndarray]) -> None:
         """Pick evenly spread draws of ``theta`` to check; ``mixed`` has each parameter's ESS."""
-        self.spec, self.draws = spec, theta.reshape(-1, theta.shape[-1])
+        self.spec = spec
+        self.draws = theta.reshape(-1, theta.shape[-1])
         # Multiples of the golden ratio cover the chains evenly, however many are taken.
         order = np.argsort(np.arange(len(self.draws)) * 0.6180339887498949 % 1)
-        self.chosen, self.true = self.draws[order[:_MOST_CHECKED]], np.zeros(0)
+        self.chosen = self.draws[order[:_MOST_CHECKED]]
+        self.true = np.zeros(0)
         sizes = np.array([mixed["ess_bulk"], *[mixed["ess_tail"]] * len(_ENDS)])
         self.root_ess = np.sqrt(np.nan_to_num(sizes, nan=len(self.draws)))
 

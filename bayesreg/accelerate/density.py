@@ -191,7 +191,8 @@ class TunedDensity(Density):
 
     def theta(self, points: np.ndarray) -> np.ndarray:
         """The parameters as reported, at each row of ``points``."""
-        prior, points = self.linearised(), np.atleast_2d(points)
+        prior = self.linearised()
+        points = np.atleast_2d(points)
         starts = range(0, len(points), 500)
         return np.vstack(
             threads.parallel_map(lambda at: prior(points[at : at + 500]).theta, starts)
@@ -215,10 +216,12 @@ class TunedDensity(Density):
 
     def given_sigma(self, spec: Spec, sigma: float) -> TunedDensity:
         """A linear model's posterior, with the coefficients whitened exactly at every sigma."""
-        root, width = spec.root(), spec.layout.width
+        root = spec.root()
+        width = spec.layout.width
         assert root is not None
         gsvd = GeneralisedSVD.of(spec.moments.r, root, sigma)
-        own, needs = np.arange(width), np.array([width])
+        own = np.arange(width)
+        needs = np.array([width])
         block = GivenSigma(name="coef", indices=own, needs=needs, labels=(), gsvd=gsvd, prior=root)
         return self.with_blocks([spec.blocks[0], block])
 
@@ -243,7 +246,8 @@ class TunedDensity(Density):
         Most parameters depend on one coordinate alone, so one gradient gives all of theirs.
         """
         coupled = {0, *(int(index) for block in self.blocks for index in block.coupled)}
-        slope, indices = np.zeros((len(u), len(u))), np.arange(len(u))
+        slope = np.zeros((len(u), len(u)))
+        indices = np.arange(len(u))
         alone = ~np.isin(indices, [*coupled, *self._scaled_indices])
         slope[self.order, indices] = self.linearised(alone, (0, 0))(u).gradient[0]
         for index in coupled:

@@ -45,7 +45,8 @@ class GivenSigma(PriorBlock):
         """
         import pytensor.tensor as pt
 
-        weight, constants = needed[0] ** -2, data["constants"]
+        weight = needed[0] ** -2
+        constants = data["constants"]
         variance = 1 / (data["data"] * weight + data["prior"])
         v = (data["data_gradient"] * weight + data["prior_gradient"]) * variance + pt.sqrt(
             variance

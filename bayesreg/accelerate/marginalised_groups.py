@@ -61,8 +61,10 @@ class Integrated:
             b.first: (b, c) for b, c in zip(spec.group_priors, spec.training.groups, strict=True)
         }
         assert isinstance(last, GroupEffectsPrior)
-        (block, own), size = terms.pop(last.first), len(last.effects)
-        self.spec, self.block = spec, block
+        (block, own) = terms.pop(last.first)
+        size = len(last.effects)
+        self.spec = spec
+        self.block = block
         self.dense, x = predictors.dense(spec.layout, spec.training)
         self.levels = grouped_statistics.summarise(
             spec.training, x, own, [term for _, term in terms.values()]
@@ -75,7 +77,8 @@ class Integrated:
         blocks.append(replace(block, indices=indices, dim=(block.dim[0], ("",))))
         place = self.kept.searchsorted
         blocks = [replace(b, indices=place(b.indices), needs=place(b.needs)) for b in blocks]
-        reduced, cors = blocks[-1], np.full((size, size), -1)
+        reduced = blocks[-1]
+        cors = np.full((size, size), -1)
         assert isinstance(reduced, GroupEffectsPrior)
         for index, (j, i) in zip(reduced.correlations, pairs(size), strict=False):
             cors[i, j] = cors[j, i] = index
@@ -93,14 +96,19 @@ class Integrated:
 
     def complete(self, draws: np.ndarray, seed: int) -> np.ndarray:
         """Add exact draws of the integrated effects to (chain, draw, index) draws of the rest."""
-        spec, (r, _, roots, dense, crossings) = self.spec, self.levels
-        flat, (count, size, _) = draws.reshape(-1, draws.shape[-1]), roots.shape
-        theta, step = np.empty((len(flat), len(spec.layout.labels))), BLOCK_CELLS // count + 1
-        first, precision = self.block.first, np.ascontiguousarray((roots.mT @ roots).T)
+        spec = self.spec
+        (r, _, roots, dense, crossings) = self.levels
+        flat = draws.reshape(-1, draws.shape[-1])
+        (count, size, _) = roots.shape
+        theta = np.empty((len(flat), len(spec.layout.labels)))
+        step = BLOCK_CELLS // count + 1
+        first = self.block.first
+        precision = np.ascontiguousarray((roots.mT @ roots).T)
 
         def fill(start: int) -> None:
             """Draw the group effects given the other parameters, for one batch of draws."""
-            own, rng = theta[start : start + step], Generator(SFC64([seed, 5, start]))
+            own = theta[start : start + step]
+            rng = Generator(SFC64([seed, 5, start]))
             own[:, self.kept] = flat[start : start + step]
             a = (r[:, -1] - own[:, self.dense] @ r[:, :-1].T) @ dense.T
             if len(self.others):

@@ -79,7 +79,9 @@ def rebased(spec: Spec, blocks: Sequence[PriorBlock]) -> list[PriorBlock]:
     """
     if not (every := [block for block in blocks if isinstance(block, MonotonePrior)]):
         return list(blocks)
-    rows, rest, later = spec.training, list(blocks), list[PriorBlock]()
+    rows = spec.training
+    rest = list(blocks)
+    later = list[PriorBlock]()
 
     def take(index: int) -> PriorBlock:
         """Remove and return the prior block of the parameter at ``index``."""
@@ -107,6 +109,7 @@ def rebased(spec: Spec, blocks: Sequence[PriorBlock]) -> list[PriorBlock]:
             if isinstance(b, CutpointPrior) or (isinstance(b, Intercept) and b.indices[0] in first)
         ]:
             sign = -1 if isinstance(level, CutpointPrior) else 1
-            rises, weights = np.concatenate([b.indices for b in own]), np.concatenate(means)
+            rises = np.concatenate([b.indices for b in own])
+            weights = np.concatenate(means)
             later.append(Rebased.of(take(level.indices[0]), rises, sign * weights, False))
     return rest + later

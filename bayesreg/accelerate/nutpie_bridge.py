@@ -38,7 +38,8 @@ def _by_address(env: Record, size: int, start: Callable[[int], np.ndarray]) -> _
     expand = native.compiled(calls.expand, calls.EXPAND)
     sizes: dict[str, int] = {}
     variables = lib.PyVariable.new_variables(["z"], ["float64"], [(size,)], sizes, {})
-    owner, address = (env, start), env.table.ctypes.data
+    owner = (env, start)
+    address = env.table.ctypes.data
     functions = (
         lib.LogpFunc(logp.address, address, owner),
         lib.ExpandFunc(size, size, expand.address, address, owner),

@@ -46,18 +46,19 @@ def _terms(spec: Spec) -> list[_Term]:
     )
     terms: list[_Term] = []
     for block, member in members:
-        count, width = len(block.dim[1]), len(block.effects)
-        z, indices = (
-            list(member.values.T),
-            list(block.indices[-width * count :].reshape(width, count)),
-        )
-        outer, columns = {}, [(len(terms), i) for i in range(width)]
+        count = len(block.dim[1])
+        width = len(block.effects)
+        z = list(member.values.T)
+        indices = list(block.indices[-width * count :].reshape(width, count))
+        outer = {}
+        columns = [(len(terms), i) for i in range(width)]
         for k, other in enumerate(terms):
             parent = np.zeros(count, dtype=np.int64)
             parent[member.codes] = other.level
             alike = other.block.parameter == block.parameter
             if alike and np.array_equal(parent[member.codes], other.level):
-                outer[k], own = parent, range(len(other.block.effects))
+                outer[k] = parent
+                own = range(len(other.block.effects))
                 z += [other.z[i] for i in own]
                 indices += [other.indices[parent, i] for i in own]
                 columns += [(k, i) for i in own]
@@ -131,7 +132,9 @@ def _for_effects(spec: Spec, theta: np.ndarray) -> list[GroupEffectsPrior]:
     The approximation is taken at ``theta``. It is conditional on the terms that this one is nested
     in and on the coefficients of `_shared_columns`, with the terms nested in it integrated out.
     """
-    terms, working, sums = _terms(spec), information.row_derivatives(spec, theta), []
+    terms = _terms(spec)
+    working = information.row_derivatives(spec, theta)
+    sums = []
     for term in terms:
         slope, curvature = working[term.block.parameter]
         by_level = partial(np.bincount, term.level, minlength=len(term.indices))
@@ -140,7 +143,8 @@ def _for_effects(spec: Spec, theta: np.ndarray) -> list[GroupEffectsPrior]:
         sums.append((precision, np.array([[by_level(b * a) for a in term.z] for b in pulls]).T))
     piloted = []
     for term, (precision, gradient) in reversed(list(zip(terms, sums, strict=True))):
-        width, now = len(term.block.effects), theta[term.indices]
+        width = len(term.block.effects)
+        now = theta[term.indices]
         shared = theta[term.block.needs[len(term.block.needs) - term.block.shared :]]
         overlap = gradient[..., gradient.shape[-1] - len(shared) :]
         pull = gradient[..., 0] + overlap @ shared + (precision @ now[..., None])[..., 0]
@@ -151,7 +155,8 @@ def _for_effects(spec: Spec, theta: np.ndarray) -> list[GroupEffectsPrior]:
             pilot[name] = precision[:, i, j]
         piloted.append(replace(term.block, pilot=pilot))
         root = np.linalg.inv(term.block.covariance_factor(theta[None])[0])
-        prior, rows = root.T @ root, precision[:, :width]
+        prior = root.T @ root
+        rows = precision[:, :width]
         share = np.linalg.solve(rows[..., :width] + prior, rows).mT
         gradient[:, :width, 0] -= now[:, :width] @ prior
         lost = share @ gradient[:, :width]
@@ -176,16 +181,19 @@ def _for_coefficients(
     coef = theta[spec.layout.coefficients(parameter)]
     if spec.sufficient:
         r = spec.moments.r / spec.sigma(theta)
-        precision, pull = r[:, :-1].T @ r[:, :-1], r[:, -1] @ r[:, :-1]
+        precision = r[:, :-1].T @ r[:, :-1]
+        pull = r[:, -1] @ r[:, :-1]
     else:
-        (slope, curvature), x = information.row_derivatives(spec, theta)[parameter], spec.training.x
+        (slope, curvature) = information.row_derivatives(spec, theta)[parameter]
+        x = spec.training.x
         x = x - curvature @ x / curvature.sum() if spec.family.cuts else x
         precision = (x.T * curvature) @ x
         pull = slope @ x + precision @ coef
     total = precision + root.matrix.T @ root.matrix + np.diag(sds**-2.0)
     size = np.sqrt(np.diag(total) + 1e-300)
     covariance = np.linalg.pinv(total / np.outer(size, size), hermitian=True) / np.outer(size, size)
-    mean, variance = covariance @ (pull + root.target @ root.matrix), np.diag(covariance)
+    mean = covariance @ (pull + root.target @ root.matrix)
+    variance = np.diag(covariance)
     return np.maximum(1 / variance - sds**-2.0, 0), mean / variance
 
 

@@ -40,7 +40,8 @@ def _compile(spec: Spec) -> Any:
 
     with pytensor.config.change_flags(floatX="float64"), numba_cache.checked():
         model = plain.build(spec, add_parameters)
-        logp, (theta,) = pm.pytensorf.rewrite_pregrad(model.logp()), model.value_vars
+        logp = pm.pytensorf.rewrite_pregrad(model.logp())
+        (theta,) = model.value_vars
         function = pm.compile([theta], [logp, pt.grad(logp, theta)], trust_input=True)
         function(np.ones(len(spec.layout.labels)))  # Numba compiles at the first call.
     return function
@@ -50,7 +51,9 @@ def kernel(spec: Spec) -> packing.Kernel:
     """The likelihood of the training rows, which compiled code calls back through Python."""
     if spec in _KERNELS:
         return _KERNELS[spec]
-    function, size, lock = _compile(spec), len(spec.layout.labels), threading.Lock()
+    function = _compile(spec)
+    size = len(spec.layout.labels)
+    lock = threading.Lock()
 
     def log_likelihood(table: int, theta: Any, gradient: Any) -> float:
         """Fill the C array ``gradient``, and give the value; NaN if the function fails."""

@@ -26,7 +26,8 @@ from bayesreg.model.spec import Spec
 
 # Of 0 to 0.6, values near this one mixed best on simulated weak curves.
 _SQUEEZE = 0.4
-_FEW_ROWS, _CAREFUL = 1_000, 0.98
+_FEW_ROWS = 1_000
+_CAREFUL = 0.98
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -62,14 +63,19 @@ class Curves(PriorBlock):
         beside += [
             b.indices for b in spec.blocks if isinstance(b, MonotonePrior) and b.parameter in names
         ]
-        family, layout, name = spec.family, spec.layout, spec.family.dispersion
+        family = spec.family
+        layout = spec.layout
+        name = spec.family.dispersion
         power = -2.0 if family.noise else family.sharpening
         if name in layout.links and layout.links[name] == "log":
-            noise, means = layout.coefficients(name), np.array(spec.scales.part(name).means)
+            noise = layout.coefficients(name)
+            means = np.array(spec.scales.part(name).means)
         elif name in layout.scalars and layout.ranges[name] == "log":
-            noise, means = np.array([layout.scalars[name]]), np.ones(1)
+            noise = np.array([layout.scalars[name]])
+            means = np.ones(1)
         else:  # Any positive number will do.
-            noise, means = sds[:1], np.zeros(1)
+            noise = sds[:1]
+            means = np.zeros(1)
         # On few rows, a curve in the noise is a funnel for the mean that no pilot follows.
         funnel = name in names and MU in names and spec.scales.n < _FEW_ROWS
         return cls(
@@ -114,13 +120,17 @@ class Curves(PriorBlock):
         ``information`` and ``gradient`` are the log-likelihood's there, over the spline
         coefficients and then those of `beside`.
         """
-        size, sds = self.size, self.sds(theta)
+        size = self.size
+        sds = self.sds(theta)
         pull = gradient[:size] + information[:size, :size] @ theta[self.indices]
         table = np.column_stack([information[:size], pull])
-        turn, rows, precision = np.zeros((size, size)), np.zeros_like(table), np.zeros(size)
+        turn = np.zeros((size, size))
+        rows = np.zeros_like(table)
+        precision = np.zeros(size)
         for part in reversed(self.parts):
             values, turn[part, part] = np.linalg.eigh(table[part, part])
-            precision[part], before = values.clip(0), slice(part.start)
+            precision[part] = values.clip(0)
+            before = slice(part.start)
             rows[part] = turn[part, part].T @ table[part]
             rows[part, part.start : size] = 0
             variance = 1 / (precision[part] + sds[part] ** -2.0)
@@ -141,7 +151,8 @@ class Curves(PriorBlock):
 
         Matrices are stored row by row.
         """
-        size, beside = self.size, len(self.beside)
+        size = self.size
+        beside = len(self.beside)
         sizes = {"precision": size, "pull": size, "coupling": size**2, "given": size * beside}
         blank = {"turn": np.eye(size).ravel()} | {k: np.zeros(n) for k, n in sizes.items()}
         blank |= {"at": np.zeros(beside), "level": np.zeros(1)}
@@ -154,8 +165,10 @@ class Curves(PriorBlock):
 
         from bayesreg.accelerate.kernels.triangles import product, substitution
 
-        size, count = u.shape[0], data["at"].shape[0]
-        noise, logged = needed[size + count :], data["logged"]
+        size = u.shape[0]
+        count = data["at"].shape[0]
+        noise = needed[size + count :]
+        logged = data["logged"]
         logs = pt.log(pt.where(logged > 0, noise, 1.0)) + (1 - logged) * noise
         sharpness = pt.exp(data["powers"] * ((data["means"] * logs).sum() - data["level"][0]))
         sds = pt.where(data["fixed"] > 0, data["fixed"], needed[:size])
@@ -168,7 +181,8 @@ class Curves(PriorBlock):
 
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:
         """Map draws of the spline coefficients to whitened coordinates, near N(0, I)."""
-        data, size = self.data(), self.size
+        data = self.data()
+        size = self.size
         turned = theta[:, self.indices] @ data["turn"].reshape(size, size)
         sharpness = np.exp(data["powers"] * (self._level(theta) - data["level"]))
         variance = 1 / (sharpness * data["precision"] + self.sds(theta) ** -2.0)
@@ -188,10 +202,8 @@ class Sds(UnivariatePrior):
 
     def guided(self, curves: Curves) -> Sds:
         """A copy that shortens each log sd's tail below where the data stop informing it."""
-        owners, precision = (
-            curves.needs[: curves.size],
-            curves.pilot["precision"] * (curves.fixed == 0),
-        )
+        owners = curves.needs[: curves.size]
+        precision = curves.pilot["precision"] * (curves.fixed == 0)
         most = np.array([precision[owners == index].max() for index in self.indices])
         return replace(self, pilot={"knee": -np.log(most + self.arguments["beta"] ** -2) / 2})
 

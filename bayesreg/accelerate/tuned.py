@@ -69,7 +69,8 @@ def build(blocks: Sequence[PriorBlock], data: Inputs) -> pm.Model:
             iter(_split(vector, sizes[ends[k] : ends[k + 1]], counts[k]))
             for k, vector in enumerate((u, numbers, indices))
         )
-        factors, order = next(values), next(positions)
+        factors = next(values)
+        order = next(positions)
         pieces: list[Any] = []
         for block, keys in zip(blocks, names, strict=True):
             needs = next(positions)

@@ -41,7 +41,8 @@ class Fit(Card, Questions, Workflow, Criticism):
 
     def _card(self) -> tuple[str, list[tuple[str, str]]]:
         """The title, and the lines about the method and its checks, that a printed fit shows."""
-        posterior, problems = self._posterior, self.diagnostics().problems
+        posterior = self._posterior
+        problems = self.diagnostics().problems
         lines = [("method", f"{self.method}, {len(posterior.flat):,} draws, seed {posterior.seed}")]
         lines += surveys.describe(posterior.spec)
         lines += [("problem", text) for text in problems] or [("checks", "all passed")]

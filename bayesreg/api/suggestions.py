@@ -33,7 +33,9 @@ class Suggestions(pd.DataFrame):
     def _of(cls, table: pd.DataFrame, fits: Mapping[int, Fit], data: pd.DataFrame) -> Suggestions:
         """Wrap a table, with the fit of each row and the data that its calls read."""
         made = cls(table)
-        made.attrs, made._fits, made._table = table.attrs, dict(fits), data
+        made.attrs = table.attrs
+        made._fits = dict(fits)
+        made._table = data
         return made
 
     @property

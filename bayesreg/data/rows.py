@@ -102,6 +102,10 @@ class Rows:
         own = (c for c in self.terms if c.term is None and c.parameter == self.terms[0].parameter)
         return next((columns.values[:, 0] for columns in own), None)
 
+    def less_offset(self, values: np.ndarray) -> np.ndarray:
+        """``values``, one for each row, minus any offset of the first formula."""
+        return values if self.offset is None else values - self.offset
+
     @property
     def groups(self) -> tuple[Columns, ...]:
         """The group terms of all formulas."""

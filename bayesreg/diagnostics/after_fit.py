@@ -24,7 +24,8 @@ def announce(posterior: Posterior) -> Posterior:
 
     Returns the posterior, with any further problems added to its diagnostics.
     """
-    spec, checks = posterior.spec, posterior.diagnostics
+    spec = posterior.spec
+    checks = posterior.diagnostics
     if checks.problems:
         checks = checks.adding(*suspects.causes(spec, posterior.flat))
     for problem in checks.problems:

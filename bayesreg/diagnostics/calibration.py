@@ -21,11 +21,14 @@ from bayesreg.posterior.scores import loo
 
 def pit(posterior: Posterior, rows: Rows, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """The randomised LOO-PIT of some training rows, and a mask of those whose weights failed."""
-    predictor, rng = Predictor(posterior.spec, posterior.flat), np.random.default_rng([seed, 5])
-    values, failures = [], []
+    predictor = Predictor(posterior.spec, posterior.flat)
+    rng = np.random.default_rng([seed, 5])
+    values = []
+    failures = []
     for part in loo.left_out(posterior, rows):
         replicates = predictor.simulate(part.rows, "response", rng)
-        weights, (y, least, most) = np.exp(part.log_weights), RecordedResponses.of(part.rows)
+        weights = np.exp(part.log_weights)
+        (y, least, most) = RecordedResponses.of(part.rows)
         below = np.vecdot(weights, replicates < least[:, None])
         tied = np.vecdot(weights, replicates <= most[:, None]) - below
         # Ties are broken at random, and the observation counts as one more draw, as in a rank:

@@ -31,7 +31,8 @@ _NARROWED = 0.77
 # Draws cannot tell a larger share of the precision from all of it.
 _RESOLVED = 0.9
 # A scale is held down once it is this many times its prior's mean, and moved by this many sds.
-_FAR, _HELD = 3.0, 0.75
+_FAR = 3.0
+_HELD = 0.75
 # A varying slope is pinned by a predictor that lies this many sds from zero.
 _OFF_CENTRE = 5
 # A plateau this near the peak of the log-likelihood holds a few percent of the posterior.
@@ -54,9 +55,11 @@ def _in_prior_units(posterior: Posterior, indices: np.ndarray) -> tuple[np.ndarr
     Both arrays have a row for each draw. A slope whose prior widens with the noise sd is first
     divided by that factor, so that its prior is Gaussian.
     """
-    spec, theta = posterior.spec, posterior.flat[:, : posterior.spec.layout.head]
+    spec = posterior.spec
+    theta = posterior.flat[:, : posterior.spec.layout.head]
     defaults = spec.resolved.defaults & set(indices.tolist())
-    coef, standard = theta.copy(), [np.zeros((len(theta), 0))]
+    coef = theta.copy()
+    standard = [np.zeros((len(theta), 0))]
     for block in spec.blocks:
         own = np.array([index in defaults for index in block.indices.tolist()])
         if own.any():
@@ -106,7 +109,8 @@ def _dominant_row(spec: Spec, parameter: str, indices: list[int]) -> Problem | N
     """
     names = spec.recipe.designs[parameter].names
     for index in indices if spec.rows is not None else ():
-        rows, means = spec.training.fixed(parameter), spec.scales.part(parameter).means
+        rows = spec.training.fixed(parameter)
+        means = spec.scales.part(parameter).means
         squares = (rows.x[:, index] - means[index]) ** 2
         far = int(squares.argmax())
         alike = squares > squares[far] / 4
@@ -125,7 +129,8 @@ def _dominant_row(spec: Spec, parameter: str, indices: list[int]) -> Problem | N
 
 def _nearly_collinear(spec: Spec, parameter: str, indices: list[int]) -> Problem | None:
     """Advice if a design column at ``indices`` has a variance inflation factor of 10 or more."""
-    r, design = spec.moments.part(parameter).r[:-1, :-1], spec.recipe.designs[parameter]
+    r = spec.moments.part(parameter).r[:-1, :-1]
+    design = spec.recipe.designs[parameter]
     slopes = [index for index in indices if index or not design.intercept]
     centred = r[design.intercept :, design.intercept :]
     if spec.layout.cutpoints:
@@ -191,7 +196,8 @@ def _set_by_prior(
     ``moved`` is each coefficient's shift by the priors, and ``narrowed`` its posterior sd, both in
     the likelihood's standard errors. The indices ``excused`` are not reported.
     """
-    at, design = spec.layout.coefficients(parameter), spec.recipe.designs[parameter]
+    at = spec.layout.coefficients(parameter)
+    design = spec.recipe.designs[parameter]
     # Data seldom pin down a shape such as nu, with or without a formula; a flat prior is improper.
     shape = any(each.levels_off for each in spec.family.auxiliary if each.name == parameter)
     held = [
@@ -205,7 +211,9 @@ def _set_by_prior(
     indices = [k for k in held if k or not design.intercept] or ([] if shape else held)
     if not indices:
         return
-    most, least, several = moved[indices].max(), narrowed[indices].min(), len(indices) > 1
+    most = moved[indices].max()
+    least = narrowed[indices].min()
+    several = len(indices) > 1
     effects = []
     if most > _MOVED:
         effects.append(f"moves {'an' if several else 'the'} estimate by {{moved:.1f}} se")
@@ -237,11 +245,13 @@ def _vanishing_zeros(posterior: Posterior) -> Iterator[Problem]:
 
     Where the share of extra zeros can vanish at little cost, the likelihood levels off.
     """
-    spec, centre = posterior.spec, np.median(posterior.flat, axis=0)
+    spec = posterior.spec
+    centre = np.median(posterior.flat, axis=0)
     zero = spec.family.free.get("zero") if "zero" in spec.layout.links else None
     if zero is None or not zero.levels_off or spec.rows is None:
         return
-    design, every = spec.recipe.designs["zero"], spec.layout.coefficients("zero")
+    design = spec.recipe.designs["zero"]
+    every = spec.layout.coefficients("zero")
     indices = [index for index in every[design.intercept :] if index in spec.resolved.defaults]
     theta = np.tile(centre, (1 + len(indices), 1))
     theta[1:, indices] -= np.diag(20 * posterior.flat[:, indices].std(axis=0))
@@ -284,7 +294,8 @@ def _curve_sizes(posterior: Posterior) -> Iterator[Problem]:
 
     Each prior is divided out of its own parameter's marginal posterior.
     """
-    spec, held = posterior.spec, dict[str, float]()
+    spec = posterior.spec
+    held = dict[str, float]()
     priors = (prior for block in spec.blocks for prior in block.effect_sizes())
     for key, index, sd in (prior for prior in priors if prior[1] in spec.resolved.defaults):
         draws = posterior.flat[:, index] / sd
@@ -345,7 +356,8 @@ def undetermined(posterior: Posterior) -> dict[int, Problem]:
     Those priors are dozens of standard errors wide, so draws that stray by one of their sds show a
     likelihood that levels off, as for the asymptote of a curve that is still rising.
     """
-    spec, flat = posterior.spec, posterior.flat
+    spec = posterior.spec
+    flat = posterior.flat
     inner = np.arange(spec.layout.width, spec.layout.mu_width)
     found = identifiability.not_told_apart(spec).tolist()
     found = found if spec.resolved.defaults.issuperset(found) else []

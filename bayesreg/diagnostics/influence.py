@@ -14,15 +14,20 @@ from bayesreg.posterior.scores import loo
 
 def influence(posterior: Posterior, n: int | None) -> pd.DataFrame:
     """The ``n`` most influential rows, and what leaving each out changes. See `Fit.influence`."""
-    spec, rows, response = posterior.spec, posterior.spec.training, posterior.spec.response
+    spec = posterior.spec
+    rows = posterior.spec.training
+    response = posterior.spec.response
     count = len(rows) if n is None else check_count("n", n)
     scored = loo.pointwise(posterior, rows)
     # Below its limit k is mostly Monte Carlo noise, while p_loo still tells the rows apart.
     at = np.lexsort((-scored.p_loo, -np.where(scored.failed, scored.k, 0)))[:count]
     indices = spec.layout.overall
-    theta, full = posterior.flat[:, indices], np.exp(importance.smooth(posterior.log_ratio)[0])
+    theta = posterior.flat[:, indices]
+    full = np.exp(importance.smooth(posterior.log_ratio)[0])
     standardised = (theta - full @ theta) / (theta.std(axis=0) + 1e-300)
-    predictor, blocks, expected = Predictor(spec, posterior.flat), [], []
+    predictor = Predictor(spec, posterior.flat)
+    blocks = []
+    expected = []
     for part in loo.left_out(posterior, rows.take(at)):
         weights = np.exp(part.log_weights)
         expected.append(response.point_predictions(predictor, part.rows, weights))

@@ -44,13 +44,15 @@ def _chosen_statistics(statistics: Any, response: Response) -> tuple[dict[str, S
     pairs = (
         statistics.items() if isinstance(statistics, Mapping) else ((None, s) for s in statistics)
     )
-    known, built_in = STATISTICS | response.recording.ppc_statistics(), True
+    known = STATISTICS | response.recording.ppc_statistics()
+    built_in = True
     chosen: dict[str, Statistic] = {}
     for name, item in pairs:
         name = name or (item if isinstance(item, str) else getattr(item, "__name__", "statistic"))
         name = f"{name}_{len(chosen)}" if name in chosen else name
         if callable(item):
-            chosen[name], built_in = partial(_apply_function, name, item), False
+            chosen[name] = partial(_apply_function, name, item)
+            built_in = False
         else:
             chosen |= response.ppc_statistics(item, name, known)
     if not chosen:
@@ -98,7 +100,8 @@ def ppc(
     posterior: Posterior, statistics: Any, data: Any, by: Any, prob: float, seed: int
 ) -> pd.DataFrame:
     """Tabulate each statistic's observed value against its replicates. See `Fit.ppc`."""
-    spec, tail = posterior.spec, (1 - check_fraction("prob", prob)) / 2
+    spec = posterior.spec
+    tail = (1 - check_fraction("prob", prob)) / 2
     chosen, built_in = _chosen_statistics(statistics, spec.response)
     sample = spec.open(data).sample(by)
     rows = sample.rows

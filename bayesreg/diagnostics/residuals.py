@@ -28,7 +28,8 @@ from bayesreg.posterior.prediction.predictor import Predictor
 from bayesreg.posterior.scores import loo, refitting
 
 _MOST_OUTLIERS = 10
-_MOST_CELLS, _FEWEST_DRAWS = 20_000_000, 500
+_MOST_CELLS = 20_000_000
+_FEWEST_DRAWS = 500
 
 
 def _row_keys(spec: Spec, frame: pd.DataFrame, training: bool, seed: int) -> np.ndarray:
@@ -75,7 +76,8 @@ def _loo_of_influential_rows(
     """
     model = PenalisedFit.of(posterior, rows, priors=True).maximised()
     predictor = Predictor(posterior.spec, thinned(posterior.flat, 1000))
-    family, count = predictor.family, len(predictor.theta)
+    family = predictor.family
+    count = len(predictor.theta)
     # A weighted grid reaches further into the tails than draws would.
     normal = np.random.default_rng(0).permutation(np.linspace(-8, 8, count))
     log_weights = special.log_softmax(-(normal**2) / 2)
@@ -92,9 +94,11 @@ def _loo_of_influential_rows(
             family, rows.take(at[k]), {**values, ETA: eta}, log_weights, keys[k]
         )
 
-    z, size = np.empty(len(at)), max(1, BLOCK_CELLS // max(len(rows), count))
+    z = np.empty(len(at))
+    size = max(1, BLOCK_CELLS // max(len(rows), count))
     for k in np.split(np.arange(len(at)), range(size, len(at), size)):
-        block, inside = rows.take(at[k]), variance(model, at[k])
+        block = rows.take(at[k])
+        inside = variance(model, at[k])
         outside = inside / np.maximum(1 - inside * model.unit_weights[at[k]], 1e-9)
         values = predictor.values(block)
         gradient = fisher.scores(family, block.response[:, None], values).mean(axis=1)
@@ -129,7 +133,8 @@ def _loo_from_log_score(
     The leave-one-out probability of the observed outcome gives both tails.
     """
     scored = loo.pointwise(posterior, rows)
-    share, event = normal_scores.shares(keys), rows.response > 0
+    share = normal_scores.shares(keys)
+    event = rows.response > 0
     own = scored.elpd + np.log(np.where(event, 1 - share, share))
     other = np.log1p(-np.exp(own))
     return normal_scores.from_tails(*np.where(event, [other, own], [own, other])), scored.failed
@@ -148,7 +153,8 @@ def _loo_from_distribution(
         """The residuals of some rows, and whether their weights failed, as (2, rows)."""
         parts = []
         for part in loo.left_out(posterior, piece):
-            values, own = predictor.values(part.rows), keys[part.rows.index]
+            values = predictor.values(part.rows)
+            own = keys[part.rows.index]
             z = normal_scores.of_mixture(predictor.family, part.rows, values, part.log_weights, own)
             parts.append([z, part.failed])
         return np.hstack(parts)
@@ -198,7 +204,8 @@ def of_rows(
 
 def residuals(posterior: Posterior, data: Any, seed: int) -> pd.Series:
     """The quantile residual of each row of ``data``, or of each training row."""
-    seed, sample = check_seed(seed), posterior.spec.open(data).sample()
+    seed = check_seed(seed)
+    sample = posterior.spec.open(data).sample()
     rows = sample.rows
     z = of_rows(posterior, sample.frame, rows, np.arange(len(rows)), data is None, seed)
     return pd.Series(z, rows.index, name="residual")

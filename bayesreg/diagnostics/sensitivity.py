@@ -18,7 +18,9 @@ from bayesreg.posterior import likelihoods
 
 _POWERS = (0.99, 1.01)
 _FEWEST_DRAWS = 100
-CONFLICT, STRONG, FINE = "prior-data conflict", "strong prior, weak likelihood", "ok"
+CONFLICT = "prior-data conflict"
+STRONG = "strong prior, weak likelihood"
+FINE = "ok"
 
 
 def _sensitivity_to_power(draws: np.ndarray, component: np.ndarray) -> np.ndarray:
@@ -28,7 +30,8 @@ def _sensitivity_to_power(draws: np.ndarray, component: np.ndarray) -> np.ndarra
     """
     if np.ptp(component) < 1e-9:
         return np.zeros(len(draws))  # No power changes a flat prior.
-    arrays, centred = convergence.arrays(), (component - component.mean()).reshape(draws.shape[1:])
+    arrays = convergence.arrays()
+    centred = (component - component.mean()).reshape(draws.shape[1:])
     weights = []
     for power in _POWERS:
         log_weights = arrays.power_scale_lw(centred, alpha=power, axis=(0, 1))
@@ -47,14 +50,17 @@ def _top_level(spec: Spec) -> np.ndarray:
 
 def sensitivity(posterior: Posterior, threshold: float) -> pd.DataFrame:
     """Each parameter's sensitivity to the power of the prior and of the likelihood."""
-    spec, flat, threshold = posterior.spec, posterior.flat, check_fraction("threshold", threshold)
+    spec = posterior.spec
+    flat = posterior.flat
+    threshold = check_fraction("threshold", threshold)
     spec.refuse_survey("Power-scaling sensitivity", "Fit again under other priors, and compare.")
     if len(flat) < _FEWEST_DRAWS:
         raise BayesRegError(
             f"Power scaling needs at least {_FEWEST_DRAWS} draws, and the fit has {len(flat)}. "
             f"Fit with more draws."
         )
-    layout, total = spec.layout, likelihoods.at_draws(posterior)
+    layout = spec.layout
+    total = likelihoods.at_draws(posterior)
     top = _top_level(spec)
     stated = (b.log_prior_as_stated(flat)[:, np.isin(b.indices, top)] for b in spec.blocks)
     prior = np.hstack([*stated]).sum(axis=1)

@@ -40,7 +40,9 @@ class Replicates:
 
     def __init__(self, record: RecordedResponses, rows: CheckedRows) -> None:
         """Select the checked rows' responses from ``record``, and take each replicate's mean."""
-        self.record, self.rows, self.y = record, rows, record.y[:, rows.at]
+        self.record = record
+        self.rows = rows
+        self.y = record.y[:, rows.at]
         self.mean = self.y.mean(axis=1)
 
     @cached_property

@@ -33,7 +33,8 @@ def planned(spec: Spec, method: str, options: dict[str, Any]) -> Route:
     check_choice("method", method, REGISTRY)
     valid = [name for name in inspect.signature(_fit_of(method)).parameters if name != "spec"]
     check_known(f"option for method={method!r},", options, [*valid, "accelerate"])
-    sampler, compress = options.get("sampler"), options.get("compress", True)
+    sampler = options.get("sampler")
+    compress = options.get("compress", True)
     check_choice("sampler", sampler, (None, "pymc", "nutpie", "numpyro"))
     check_flag("compress", compress)
     return Route(spec, method, sampler, compress)

@@ -44,8 +44,10 @@ class Chains(NamedTuple):
 def check(chains: Chains, labels: tuple[str, ...]) -> FitChecks:
     """Check R-hat, ESS, divergences, tree depth and energy."""
     _, stats, target_accept, measured, mixed = chains
-    names, total = np.array(labels), stats["diverging"].size
-    r_hat, ess = mixed["r_hat"], np.minimum(mixed["ess_bulk"], mixed["ess_tail"])
+    names = np.array(labels)
+    total = stats["diverging"].size
+    r_hat = mixed["r_hat"]
+    ess = np.minimum(mixed["ess_bulk"], mixed["ess_tail"])
     values = {
         "max_r_hat": r_hat.max(),
         "min_ess_bulk": mixed["ess_bulk"].min(),
@@ -54,7 +56,8 @@ def check(chains: Chains, labels: tuple[str, ...]) -> FitChecks:
         "max_tree_depth_hits": stats["reached_max_treedepth"].sum(),
         "min_bfmi": np.min(arrays().bfmi(stats["energy"])),
     }
-    problems, longer = [], {"draws": 4 * stats["diverging"].shape[1]}
+    problems = []
+    longer = {"draws": 4 * stats["diverging"].shape[1]}
     if (bad := ~(r_hat <= R_HAT)).any():
         wording = (
             "R-hat reaches {r_hat:.3f}, above {limit}, for {names}: the chains disagree, so they "

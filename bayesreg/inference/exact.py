@@ -47,7 +47,8 @@ def fit(spec: Spec, *, draws: int, chains: int, seed: int, progress: bool | None
         raise BayesRegError(
             f"method='exact' needs a conjugate linear model, but {reason}. Use method={others}."
         )
-    rng, count = np.random.default_rng(seed), draws * chains
+    rng = np.random.default_rng(seed)
+    count = draws * chains
     gsvd, near = diagonalised(spec)
     problems: tuple[Problem, ...] = ()
     if (prior := sigma_prior(spec)) is None:
@@ -55,10 +56,13 @@ def fit(spec: Spec, *, draws: int, chains: int, seed: int, progress: bool | None
         (constant,), (squares,) = gsvd.evidence(spec.moments, one)
         means, variances = gsvd.conditional(one)
         mixture = Mixture(gsvd.basis, means, variances, one, np.zeros(1), np.inf)
-        evidence, method, sigmas = constant - squares / 2, "closed form", np.ones(count)
+        evidence = constant - squares / 2
+        method = "closed form"
+        sigmas = np.ones(count)
         if inverse_gamma := spec.blocks[0].inverse_gamma:
             prior_shape, prior_rate = inverse_gamma
-            shape, rate = prior_shape + spec.moments.n / 2, prior_rate + squares / 2
+            shape = prior_shape + spec.moments.n / 2
+            rate = prior_rate + squares / 2
             evidence = constant + prior_shape * np.log(prior_rate) - shape * np.log(rate)
             evidence += special.gammaln(shape) - special.gammaln(prior_shape)
             sigmas = np.sqrt(rate / rng.standard_gamma(shape, count))
@@ -72,7 +76,8 @@ def fit(spec: Spec, *, draws: int, chains: int, seed: int, progress: bool | None
             constant, squares = gsvd.evidence(spec.moments, sigmas)
             return constant - squares / 2
 
-        integrand, method = SigmaIntegrand(prior, marginal), "quadrature over sigma"
+        integrand = SigmaIntegrand(prior, marginal)
+        method = "quadrature over sigma"
         # The nodes reach far into the tails, where an outlying test row would pull sigma.
         u = integrand.nodes(near, 300)
         log_weights, evidence = integrand.weights(u)
@@ -86,7 +91,8 @@ def fit(spec: Spec, *, draws: int, chains: int, seed: int, progress: bool | None
     v = means + np.sqrt(variances) * noise
     theta = np.column_stack([v @ gsvd.basis.T, sigmas])[:, : len(spec.layout.labels)]
     estimate = Estimate(float(evidence), 0.0, f"exact: {method}") if spec.proper else None
-    theta, checks = theta.reshape(chains, draws, -1), FitChecks(problems, None, {})
+    theta = theta.reshape(chains, draws, -1)
+    checks = FitChecks(problems, None, {})
     return Posterior(spec, theta, "exact", {}, checks, evidence=estimate, mixture=mixture)
 
 
@@ -118,10 +124,8 @@ def _several_modes(spec: Spec, mixture: Mixture) -> tuple[Problem, ...]:
         return ()
     order = np.argsort(-shares)
     tops = [parts[k][heights[parts[k]].argmax()] for k in order]
-    coef, variances = (
-        mixture.means[tops] @ mixture.basis.T,
-        mixture.variances[tops[0]] @ mixture.basis.T**2,
-    )
+    coef = mixture.means[tops] @ mixture.basis.T
+    variances = mixture.variances[tops[0]] @ mixture.basis.T**2
     theta = np.column_stack([coef, mixture.sigmas[tops]])
     sds = np.append(np.sqrt(variances), theta[0, -1] / np.sqrt(2 * spec.moments.n))
     return (masses.in_words(spec, theta, sds, shares[order], shares[order]),)

@@ -52,7 +52,8 @@ def _linear_response(
     Importance weights understate a spread that q hardly reaches. A regression of the gradient on
     the draws gives the posterior's average curvature instead, exactly so if it is Gaussian.
     """
-    size, targets = z.shape[1], np.hstack([-q.pull(gradient), theta - theta.mean(axis=0)])
+    size = z.shape[1]
+    targets = np.hstack([-q.pull(gradient), theta - theta.mean(axis=0)])
     if 10 * size > len(z) or not np.isfinite(targets).all():
         return None
     z = z - z.mean(axis=0)
@@ -116,15 +117,18 @@ def _check(
 ) -> tuple[np.ndarray, FitChecks]:
     """The draws' normalised importance weights, and the checks of the approximation from them."""
     log_weights, k = smooth(sample.log_ratio)
-    weights, count = np.exp(log_weights), len(log_weights)
-    ess, limit = 1 / (weights @ weights), k_threshold(count)
+    weights = np.exp(log_weights)
+    count = len(log_weights)
+    ess = 1 / (weights @ weights)
+    limit = k_threshold(count)
     with np.errstate(all="ignore"):
         shifts = np.nan_to_num(
             np.abs((weights - 1 / count) @ (sample.theta - sample.theta.mean(axis=0)))
             / sample.theta.std(axis=0)
         )
     ratios = _sd_ratios(sample, weights, name, resample)
-    worst, failed = int(np.abs(np.log(ratios)).argmax()), []
+    worst = int(np.abs(np.log(ratios)).argmax())
+    failed = []
     if heavy_tailed(log_weights, k):
         failed.append(
             "fails its check: Pareto k is {k:.2f}, above {limit:.2f}, so the posterior has mass "
@@ -176,7 +180,8 @@ def to_posterior(
     """
     name = {"laplace": "Laplace", "vi": "variational"}[method]
     weights, weighed = _check(sample, spec.layout.labels, name, resample)
-    count, ratio = shape[0] * shape[1], sample.log_ratio
+    count = shape[0] * shape[1]
+    ratio = sample.log_ratio
     stats = {}
     if resample:
         # Repeats stay next to each other, so that ArviZ's ESS and MCSE count them once.
@@ -186,11 +191,13 @@ def to_posterior(
         theta = (kept or sample).theta[:count]
         stats = {} if kept else {"log_ratio": ratio[:count].reshape(shape).copy()}
     with np.errstate(all="ignore"):
-        value, error = float(ratio.mean()), float(ratio.std(ddof=1) / np.sqrt(len(ratio)))
+        value = float(ratio.mean())
+        error = float(ratio.std(ddof=1) / np.sqrt(len(ratio)))
         relative = np.exp(ratio - logsumexp(ratio)) * len(ratio)
     bound = Bound(value, error, float(sample.likelihood.mean()), list(history) or [value])
     evidence = None
-    k, ess = weighed.values["pareto_k"], weighed.values["importance_ess"]
+    k = weighed.values["pareto_k"]
+    ess = weighed.values["importance_ess"]
     reliable = (k <= 0.5 or ess > 0.9 * len(ratio)) and ess > EFFICIENCY * len(ratio)
     if reliable and not problems and spec.proper:
         evidence = Estimate(

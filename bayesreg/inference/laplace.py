@@ -74,12 +74,15 @@ def fit(
     if spec.hierarchical:
         kinds = "group effects, a smooth or monotone term, or a learned scale"
         raise _refusal(spec, f"a hierarchy ({kinds}) has no useful joint mode")
-    count, rng = importance.needed(draws * chains, resample), np.random.default_rng(seed)
+    count = importance.needed(draws * chains, resample)
+    rng = np.random.default_rng(seed)
     if check_draws is not None:
         count = check_count("check_draws", check_draws, 100)
     elif spec.needs_passes:
         count = STREAM_CHECK_DRAWS
-    route, passes, kept = Route(spec), spec.needs_passes, None
+    route = Route(spec)
+    passes = spec.needs_passes
+    kept = None
     density = route.density(progress)
     q, problems = gaussian(spec, density, _STREAM_TOLERANCE if passes else 1e-14)
     if passes:  # Each draw that is weighed costs a pass's work, so the fit's own are not.

@@ -18,7 +18,8 @@ from bayesreg.inference.plan import Route, too_many_passes
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.spec import Spec
 
-_FEW, _CAREFUL = 0.02, 0.99
+_FEW = 0.02
+_CAREFUL = 0.99
 # A run that read more cells of the design than this is too long to repeat unasked.
 _RETRIED = 5e9
 _MANY_COORDINATES = 150
@@ -71,7 +72,8 @@ def fit(
         with route.compiling():
             theta, stats = _pymc_chains(spec, sampler, seed, wanted(progress), options, start)
         sampled = Chains(theta, stats, options["target_accept"], {}, {}).mixed()
-    checks, theta = check(sampled, spec.layout.labels), sampled.theta
+    checks = check(sampled, spec.layout.labels)
+    theta = sampled.theta
     others = modes.problems(spec, theta.reshape(-1, theta.shape[-1])) if modes else []
     checks = checks._replace(problems=(*others, *checks.problems))
     return Posterior(spec, theta, "nuts", {}, checks, sampled.stats)
@@ -98,7 +100,8 @@ def _whitened_chains(
     """
     from bayesreg.inference import nutpie_sampler
 
-    easy, adjust = _nearly_gaussian(around), not options["target_accept"]
+    easy = _nearly_gaussian(around)
+    adjust = not options["target_accept"]
     options = options | {"tune": options["tune"] or (150 if easy else 600)}
     if adjust:
         targets = (block.target_accept for block in around.density.blocks)
@@ -106,13 +109,15 @@ def _whitened_chains(
     if not around.density.follows_data and not easy:
         # The curvature at a mode says too little, so correlations are learned in the warm-up.
         options["adaptation"] = "low_rank"
-    size, points = around.density.size, around.starts
+    size = around.density.size
+    points = around.starts
     # Leapfrog needs size^(1/4) steps even on a normal, which this integrator follows exactly.
     options["exact_normal_trajectory"] = easy and size > _MANY_COORDINATES
     if len(points) > 1:
         # Chains take the modes in turn, which is repeatable only if they start one at a time.
         options["cores"] = 1
-    turn, width = itertools.count(), 2.0 if easy else 1.0 if len(points) == 1 else 0.01
+    turn = itertools.count()
+    width = 2.0 if easy else 1.0 if len(points) == 1 else 0.01
 
     def start(chain_seed: int) -> np.ndarray:
         """A chain's jittered starting point; successive chains take the modes in turn."""
@@ -144,8 +149,10 @@ def _pymc_chains(
 
     from bayesreg.model import plain
 
-    variables, shape = spec.layout.variables, (options["chains"], options["draws"])
-    model, blocks = plain.build(spec), spec.blocks if start is not None else ()
+    variables = spec.layout.variables
+    shape = (options["chains"], options["draws"])
+    model = plain.build(spec)
+    blocks = spec.blocks if start is not None else ()
     initial = {v.name: v.values[0] for b in blocks for v in b.plain_draws(np.array([start]))}
     tree = pm.sample(
         model=model,

@@ -9,7 +9,8 @@ from bayesreg.base.errors import BayesRegError, check_count
 from bayesreg.model.spec import Spec
 
 # For each draw, a method holds several arrays of the parameters and the sampler's statistics.
-_COPIES, _STATISTICS = 4, 30
+_COPIES = 4
+_STATISTICS = 30
 
 
 def check_seed(seed: Any) -> int:
@@ -43,7 +44,8 @@ def sizes(spec: Spec, draws: Any, chains: Any, options: dict[str, Any]) -> dict[
 
 def check_precision(spec: Spec, method: str) -> None:
     """Refuse data whose log-likelihood is too large for float64 to resolve the posterior."""
-    moments, name = spec.moments, spec.recipe.response.text
+    moments = spec.moments
+    name = spec.recipe.response.text
     if moments.n > limits.WEIGHT:
         raise BayesRegError(
             f"The weights add up to {moments.n:.3g}; the limit is {limits.WEIGHT:.0e}, past which "

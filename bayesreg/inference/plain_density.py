@@ -43,7 +43,8 @@ class CompiledModel:
         """Build the PyMC model, and compile its log density and its map to unconstrained ``u``."""
         with pytensor.config.change_flags(floatX="float64"):
             model = plain.build(spec)
-            free, start = _free_variables(spec, model), self._shapes(model)
+            free = _free_variables(spec, model)
+            start = self._shapes(model)
             self.shapes = [start[model.rvs_to_values[rv].name] for rv in free]
             self.sizes = [int(np.prod(shape)) for shape in self.shapes]
             self.transformed = [model.rvs_to_transforms[rv] is not None for rv in free]
@@ -73,7 +74,9 @@ class CompiledModel:
         fixed gradient in theta to add. The likelihood's gradient is kept apart, so that it can be
         left out where it is not finite.
         """
-        u, factors, tilt = pt.dvector("u"), pt.dvector("factors"), pt.dvector("tilt")
+        u = pt.dvector("u")
+        factors = pt.dvector("factors")
+        tilt = pt.dvector("tilt")
         reported = model.replace_rvs_by_values([model[v.name] for v in spec.layout.variables])
         theta = pt.concatenate([pt.flatten(pt.atleast_1d(value)) for value in reported])
         prior, with_jacobian, likelihood = (
@@ -143,15 +146,18 @@ class PlainDensity(Density):
     def __call__(self, points: np.ndarray) -> Values:
         """The log posterior, its parts, its gradient and theta, at each unconstrained point."""
         points = np.ascontiguousarray(np.atleast_2d(points), dtype=float)
-        size, tilt = points.shape[1], np.zeros(sum(len(block.indices) for block in self.blocks))
+        size = points.shape[1]
+        tilt = np.zeros(sum(len(block.indices) for block in self.blocks))
         if self.tilt is not None:
             tilt[: len(self.tilt)] = self.tilt
         factors = np.array([*self.factors, self.of_map * self.factors[0]], dtype=float)
         with self.model.lock:
             table = np.array([self.model.evaluate(u, factors, tilt) for u in points])
-        (logp, likelihood, prior, jacobian), gradient = table[:, :4].T, table[:, 4 : 4 + size]
+        (logp, likelihood, prior, jacobian) = table[:, :4].T
+        gradient = table[:, 4 : 4 + size]
         if self.tilt is None:
-            logp, gradient = logp + likelihood, gradient + table[:, 4 + size : 4 + 2 * size]
+            logp = logp + likelihood
+            gradient = gradient + table[:, 4 + size : 4 + 2 * size]
         else:
             likelihood = np.zeros(len(points))
         return Values(logp, likelihood, prior, jacobian, gradient, table[:, 4 + 2 * size :])

@@ -150,7 +150,8 @@ class Route(Plan):
 
     def require_few_passes(self) -> None:
         """Refuse a fit of a Dask table that would take a pass over it for every gradient."""
-        spec, method = self._spec, self._method
+        spec = self._spec
+        method = self._method
         if spec.source.out_of_core and (reason := self._against_tracing()):
             raise too_many_passes(f"With {reason}, a fit", "Fit a sample in memory")
         if not spec.needs_passes:
@@ -256,7 +257,8 @@ class Route(Plan):
             return
         from bayesreg.accelerate import compression
 
-        spec, check = self._spec, None
+        spec = self._spec
+        check = None
         for form in compression.forms(spec, around.density, around.whitening):
             # The draws of a form that failed show, without sampling, whether the next may pass.
             if check is None or check.measure(form)["compression_error"] < compression.ALLOWED:

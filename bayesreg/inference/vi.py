@@ -25,7 +25,8 @@ from bayesreg.numerics.whitening import Whitening
 
 FULL_RANK_LIMIT = 1000
 # The gradient is in posterior sds. Kinks in a prior keep it from reaching the optimiser's aim.
-_AIM, _ENOUGH = 1e-4, 0.02
+_AIM = 1e-4
+_ENOUGH = 0.02
 
 
 def base_draws(size: int, rng: np.random.Generator) -> np.ndarray:
@@ -92,7 +93,9 @@ def _independent(spec: Spec, density: Density, whitening: Whitening) -> Whitenin
         means = np.zeros(size)
         means[: spec.layout.width] = spec.scales.means
         slope = density.linearised(means, (0, 0))(whitening.centre).gradient[0]
-        own, dense, axes = int(np.argmin(density.indices)), np.arange(size), np.eye(size)
+        own = int(np.argmin(density.indices))
+        dense = np.arange(size)
+        axes = np.eye(size)
         axes[:, own] = -slope / slope[own]
         axes[own, own] = 1
     unit = Whitening(whitening.centre, np.full(size, float(not len(dense))), dense, axes)
@@ -119,7 +122,8 @@ def fit(
 
     check_choice("approximation", approximation, ("fullrank", "meanfield"))
     check_count("max_iterations", max_iterations)
-    count, rng = importance.needed(draws * chains, resample), np.random.default_rng(seed)
+    count = importance.needed(draws * chains, resample)
+    rng = np.random.default_rng(seed)
     size = sum(block.size for block in spec.blocks)
     if approximation == "fullrank" and size > FULL_RANK_LIMIT:
         raise BayesRegError(
@@ -127,7 +131,9 @@ def fit(
             f"{FULL_RANK_LIMIT:,}. Use approximation='meanfield', or method='nuts'."
         )
     start = geometry.find(spec, Route(spec).density(progress), given_sigma=False)
-    density, whitening, e = start.density, start.whitening, base_draws(size, rng)
+    density = start.density
+    whitening = start.whitening
+    e = base_draws(size, rng)
     if not spec.hierarchical:
         whitening = Whitening.cholesky(whitening.centre, whitening.along(np.eye(size)).T)
     if approximation == "fullrank":
@@ -135,7 +141,8 @@ def fit(
     else:
         gaussians = _GaussianFamily(whitening, _independent(spec, density, whitening), None)
     x = np.zeros(2 * size + (0 if gaussians.below is None else len(gaussians.below[0])))
-    constant, history = gaussians.noise.log_det + size * (HALF_LOG_2PI + 0.5), []
+    constant = gaussians.noise.log_det + size * (HALF_LOG_2PI + 0.5)
+    history = []
 
     with np.errstate(all="ignore"), progress_bar("Optimising the ELBO", None, progress) as update:
         first = gaussians.elbo(x, density, e)[0]
@@ -144,7 +151,8 @@ def fit(
             narrower = x - (np.arange(len(x)) // size == 1) * np.log(2)
             if (value := gaussians.elbo(narrower, density, e)[0]) <= first:
                 break
-            x, first = narrower, value
+            x = narrower
+            first = value
 
         def loss(x: np.ndarray) -> tuple[float, np.ndarray]:
             """The fall in the ELBO from its start, and its gradient; large if not finite."""

@@ -40,7 +40,8 @@ class GeneralisedSVD(NamedTuple):
         """Decompose the R factor of [X, y] and the prior's ``root``, best scaled near ``sigma``."""
         q, t = np.linalg.qr(np.vstack([r[:, :-1] / sigma, root.matrix]))
         v = np.linalg.svd(q[: len(r)], full_matrices=False)[2].T
-        upper, lower = sigma * q[: len(r)] @ v, q[len(r) :] @ v
+        upper = sigma * q[: len(r)] @ v
+        lower = q[len(r) :] @ v
         return cls(
             linalg.solve_triangular(t, v),
             -float(np.log(np.abs(np.diag(t))).sum()),
@@ -65,7 +66,8 @@ class GeneralisedSVD(NamedTuple):
 
         s is the penalised sum of squares at the posterior mean.
         """
-        root, (means, variances) = self.root, self.conditional(sigmas)
+        root = self.root
+        (means, variances) = self.conditional(sigmas)
         squares = ((means @ self.data_matrix.T - moments.r[:, -1]) ** 2).sum(axis=1) / sigmas**2
         squares += ((means @ self.prior_matrix.T - root.target) ** 2).sum(axis=1)
         count = moments.n + len(root.target) - len(self.data)
@@ -81,7 +83,8 @@ def sigma_prior(spec: Spec) -> PriorBlock | None:
 
 def diagonalised(spec: Spec) -> tuple[GeneralisedSVD, float]:
     """The `GeneralisedSVD` of a linear model with Gaussian or flat priors, and a guess of sigma."""
-    root, near = spec.root(), 1.0
+    root = spec.root()
+    near = 1.0
     assert root is not None
     if sigma_prior(spec):
         near = likelihood.first_guess(spec.family, spec.layout, spec.moments).theta[-1]

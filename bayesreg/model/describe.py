@@ -24,7 +24,9 @@ def _equation(recipe: Recipe, parameter: str, symbol: str, link: str) -> str:
 
 def facts(spec: Spec) -> list[tuple[str, str]]:
     """(label, text) lines about the model, apart from its priors."""
-    recipe, family, moments = spec.recipe, spec.family, spec.source.moments
+    recipe = spec.recipe
+    family = spec.family
+    moments = spec.source.moments
     n = spec.scales.n if moments is None else moments.n
     used = f"{n:,.0f}" if moments is None else f"{moments.rows:,}"
     repeated = recipe.weights and not recipe.survey_weights
@@ -76,7 +78,8 @@ def card(spec: Spec) -> list[tuple[str, str]]:
 
 def title(spec: Spec) -> str:
     """One line that names the model."""
-    family, formula = spec.family, printable(re.sub(r"\s*[\t\r\n]\s*", " ", spec.recipe.formula))
+    family = spec.family
+    formula = printable(re.sub(r"\s*[\t\r\n]\s*", " ", spec.recipe.formula))
     formula = formula if len(formula) < 200 else formula[:197] + "..."
     kind = family.regression if spec.layout.additive else f"nonlinear {family.name}"
     return f"Bayesian {kind} regression: {formula}"

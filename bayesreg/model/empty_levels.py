@@ -38,7 +38,8 @@ def put_back(spec: Spec, theta: np.ndarray) -> np.ndarray:
 
     The two cutpoints around an empty level meet. One beyond all the rows is unbounded, and NaN.
     """
-    width, whole = spec.layout.width, np.full(len(spec.layout.labels), np.nan)
+    width = spec.layout.width
+    whole = np.full(len(spec.layout.labels), np.nan)
     below = np.cumsum(seen := _seen(spec))[:-1]
     cuts = np.concatenate([[np.nan], theta[width : width + seen.sum() - 1], [np.nan]])
     whole[: spec.layout.head] = np.append(theta[:width], cuts[below])
@@ -49,7 +50,8 @@ def check(spec: Spec) -> None:
     """Refuse a flat prior on a cutpoint that has no rows beyond it."""
     if not any(block.name == "cut" and not block.proper for block in spec.blocks):
         return
-    seen, levels = _seen(spec), spec.family.levels
+    seen = _seen(spec)
+    levels = spec.family.levels
     if ends := [levels[k] for k in np.flatnonzero(~seen) if k in (0, len(seen) - 1)]:
         raise BayesRegError(
             f"The posterior is improper: no row has the level {listing(ends)}, so nothing bounds "

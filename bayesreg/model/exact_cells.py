@@ -49,7 +49,9 @@ def of_factors(spec: Spec) -> Iterator[Cell]:
     parameter = spec.response.collapsible_parameter()
     if (rows := _linked_rows(spec, parameter)) is None:
         return
-    x, mean, indices = rows.fixed(parameter).x, rows.fixed(), spec.layout.coefficients(parameter)
+    x = rows.fixed(parameter).x
+    mean = rows.fixed()
+    indices = spec.layout.coefficients(parameter)
     for term, columns in spec.recipe.designs[parameter].terms.items():
         # Equal rows give equal sums, and unequal ones almost surely do not.
         key = (x[:, columns] * np.random.default_rng(0).uniform(1, 2, len(columns))).sum(axis=1)
@@ -77,7 +79,7 @@ def _tied_levels(spec: Spec) -> Iterator[tuple[str, list[str]]]:
         return
     for group, columns in zip(spec.recipe.groups, rows.groups, strict=True):
         if group.parameter == parameter:
-            net = pd.Series(rows.response - (0 if rows.offset is None else rows.offset))
+            net = pd.Series(rows.less_offset(rows.response))
             equal = net.groupby(columns.codes).nunique().to_numpy() == 1
             if len(tied := np.flatnonzero(equal & (np.bincount(columns.codes, rows.counts) > 1))):
                 yield group.name, [group.levels[k] for k in tied]
@@ -85,7 +87,8 @@ def _tied_levels(spec: Spec) -> Iterator[tuple[str, list[str]]]:
 
 def check(spec: Spec) -> None:
     """Refuse a cell whose noise would collapse, and warn of one that the prior must settle."""
-    name, cells = spec.response.collapsible_parameter(), list(of_factors(spec))
+    name = spec.response.collapsible_parameter()
+    cells = list(of_factors(spec))
     flat = {int(index) for block in spec.blocks if not block.proper for index in block.indices}
     remedy = f"Merge rare levels, or let the levels share information with {name} ~ (1 | g)"
     for cell in cells:

@@ -23,19 +23,23 @@ from bayesreg.model.terms.offset import Offset
 _IMPOSSIBLE = 50
 # Exposures in one table seldom differ by a factor of e^20, or 500 million.
 _WIDEST = 20
-_SAMPLE, _MOST_COLUMNS, _FEW_GROUPS = 4000, 100, 30
+_SAMPLE = 4000
+_MOST_COLUMNS = 100
+_FEW_GROUPS = 30
 # A call of a log, or a column such as log_days, lnpop or pop_log.
 _LOGGED = re.compile(r"(?<!cata|back)log(?!y|ic|ist|ins\b)|(?<![a-z])ln", re.IGNORECASE)
 
 
 def check(sample: InMemory) -> None:
     """Refuse an offset that cannot be a log, and warn of one that the rows show not to be."""
-    recipe, family = sample.reader.recipe, sample.reader.family
+    recipe = sample.reader.recipe
+    family = sample.reader.family
     links = {name: parameter.link for name, parameter in family.free.items()} | {MU: family.link}
     for term in recipe.terms_of(Offset).values():
         if (link := links.get(term.parameter)) not in ("log", "cloglog"):
             continue
-        rows, evaluate = sample.rows, Evaluator(sample.frame, recipe.state, recipe.functions)
+        rows = sample.rows
+        evaluate = Evaluator(sample.frame, recipe.state, recipe.functions)
         offsets = {f.source.text: one_column(f.source, evaluate) for f in term.factors}
         # One wrong offset makes the others look wrong, so only the widest such is named.
         for text, offset in sorted(offsets.items(), key=lambda item: -np.ptp(item[1])):
@@ -73,7 +77,8 @@ def _log_fits_better(response: Response, rows: Rows, offset: np.ndarray) -> bool
     y = response.proportional_part(rows.response)
     usable = np.flatnonzero((offset > 0) & ~np.isnan(y))
     usable = usable[:: len(usable) // _SAMPLE + 1]
-    rows, offset = replace(rows, y=y).take(usable), offset[usable]
+    rows = replace(rows, y=y).take(usable)
+    offset = offset[usable]
     own = [
         c.values for c in rows.terms if c.parameter == MU and c.term is not None and c.level is None
     ]
@@ -109,7 +114,8 @@ def _first_slope(
         weighted = design * (rows.counts * weights)[:, None]
         solve = np.linalg.pinv(weighted.T @ design, hermitian=True, rtol=1e-10) @ weighted.T
         coefficients = solve @ (target - offset)
-        previous, eta = eta, np.clip(offset + design @ coefficients, -30, 300)
+        previous = eta
+        eta = np.clip(offset + design @ coefficients, -30, 300)
         if np.allclose(np.exp(eta), np.exp(previous), rtol=1e-4, atol=1e-4):
             break
     # Where other columns span the first, as when the exposure is also a predictor, it has no slope.

@@ -23,7 +23,8 @@ def _row_summaries(moments: Moments) -> list[np.ndarray]:
 
     A sum that may cancel is divided by the size of its terms, so rounding does not change it.
     """
-    rms, (squares, products) = moments.rms, moments.marks[moments.marks[:, 0] > 0].T
+    rms = moments.rms
+    (squares, products) = moments.marks[moments.marks[:, 0] > 0].T
     # Less the first column, which centres the others if it is the intercept.
     centred = moments.r[1:] / (np.linalg.norm(moments.r[1:], axis=0) + 1e-5 * norms(moments.r))
     # The response is read from ``r``, where it is net of any offset.
@@ -46,7 +47,8 @@ def _small_counts_text(spec: Spec) -> str:
 
     The two arms of a trial have the same size and the same number of events every so often.
     """
-    rows, moments = spec.rows, spec.moments
+    rows = spec.rows
+    moments = spec.moments
     if rows is None or len(rows.terms) > 1 or rows.x.shape[1] > 2:
         return ""
     first = rows.take(slice(_ROWS_READ))
@@ -63,7 +65,8 @@ def _model_text(spec: Spec) -> str:
 
     The default priors follow from these facts and the rows.
     """
-    family, priors = spec.family, spec.priors
+    family = spec.family
+    priors = spec.priors
     # Not which design: clusters of one row each are no clusters, and must give the same draws.
     surveyed = None if spec.recipe.survey is None else "survey"
     chosen = sorted(map(repr, priors.items())) if isinstance(priors, dict) else priors

@@ -35,7 +35,8 @@ class LevelStatistics(NamedTuple):
 
 def group_design(values: np.ndarray, level: np.ndarray) -> sparse.csr_array:
     """A group term's sparse design, rows by (effects x levels), from rows' values and levels."""
-    (n, width), count = values.shape, level.max() + 1
+    (n, width) = values.shape
+    count = level.max() + 1
     places = level[:, None] + count * np.arange(width)
     parts = values.ravel(), places.ravel(), np.arange(n + 1) * width
     return sparse.csr_array(parts, shape=(n, width * count))
@@ -43,8 +44,10 @@ def group_design(values: np.ndarray, level: np.ndarray) -> sparse.csr_array:
 
 def _qr_by_level(z: np.ndarray, level: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The QR factorisation of every level's rows, by Gram and Schmidt's method done twice."""
-    total, width = partial(np.bincount, level), z.shape[1]
-    q, roots = np.array(z.T), np.zeros((level.max() + 1, width, width))
+    total = partial(np.bincount, level)
+    width = z.shape[1]
+    q = np.array(z.T)
+    roots = np.zeros((level.max() + 1, width, width))
     for k, column in enumerate(q):
         before = total(column**2)
         for j in [*range(k)] * 2:
@@ -59,11 +62,12 @@ def _qr_by_level(z: np.ndarray, level: np.ndarray) -> tuple[np.ndarray, np.ndarr
 def summarise(rows: Rows, x: np.ndarray, own: Columns, others: list[Columns]) -> LevelStatistics:
     """The statistics that integrate out the group term ``own``, beside ``x`` and the ``others``."""
     scale = (np.sqrt(rows.counts) / rows.known.get("sigma", 1.0))[:, None]
-    y = rows.response if rows.offset is None else rows.response - rows.offset
+    y = rows.less_offset(rows.response)
     basis, r = linalg.qr(np.column_stack([x, y]) * scale, mode="economic")
     parts = [group_design(term.values * scale, term.codes) for term in others]
     z = sparse.hstack([sparse.csr_array((len(rows), 0)), *parts], format="csr")
     q, roots = _qr_by_level(own.values * scale, own.codes)
-    project, shared = group_design(q, own.codes).T, sparse.csr_array(z.T @ basis)
+    project = group_design(q, own.codes).T
+    shared = sparse.csr_array(z.T @ basis)
     gram = sparse.block_array([[sparse.eye_array(len(r)), shared.T], [shared, z.T @ z]])
     return LevelStatistics(r, gram.tocsr(), roots, project @ basis, (project @ z).tocsr())

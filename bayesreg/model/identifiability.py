@@ -32,7 +32,8 @@ def _tangent_rows(spec: Spec) -> Rows | None:
     starts = [start for term in spec.recipe.terms for start in term.starts]
     if not starts or spec.rows is None:
         return None
-    layout, theta = spec.layout, np.zeros(len(spec.layout.labels))
+    layout = spec.layout
+    theta = np.zeros(len(spec.layout.labels))
     for name, coefficients in starts[0].items():
         theta[layout.coefficients(name)] = coefficients
     rows = predictors.tangent(layout, spec.rows, theta)
@@ -65,7 +66,9 @@ def collinearity(spec: Spec) -> str | None:
     """Why the rows do not determine the coefficients, in words; None if they do."""
     if not (indices := undetermined(spec)):
         return None
-    (columns, reason), labels, width = _confounded(spec), spec.layout.labels, spec.layout.width
+    (columns, reason) = _confounded(spec)
+    labels = spec.layout.labels
+    width = spec.layout.width
     if len(columns):
         return f"the columns {listing(labels[k] for k in columns)} {reason}"
     if len(cancelling := not_told_apart(spec)):
@@ -114,9 +117,11 @@ def separating_direction(family: BaseFamily, rows: Rows, shrink: bool = True) ->
 
 def unsettled(spec: Spec, mode: newton.Mode) -> list[int]:
     """The coefficients that the likelihood does not pin down where Newton's method stopped."""
-    layout, sizes = spec.layout, np.zeros(len(mode.point))
+    layout = spec.layout
+    sizes = np.zeros(len(mode.point))
     for name in spec.recipe.designs:
-        moments, unit = spec.moments.part(name), spec.scales.part(name).spread
+        moments = spec.moments.part(name)
+        unit = spec.scales.part(name).spread
         sizes[layout.coefficients(name)] = (
             np.where(moments.sd > 0, moments.sd, moments.rms)[:-1] / unit
         )
@@ -206,7 +211,7 @@ def _exact_within_levels(spec: Spec, rows: Rows) -> str | None:
             continue
         # Differences from each level's first row remove its intercept, without rounding error.
         first = np.unique(columns.codes, return_index=True)[1][columns.codes]
-        y = rows.response if rows.offset is None else rows.response - rows.offset
+        y = rows.less_offset(rows.response)
         within = Moments.of(Rows.of(rows.index, rows.x - rows.x[first], y - y[first]))
         if not within.least_squares[1] and spec.moments.n > within.rank + len(group.levels):
             return group.name
@@ -271,7 +276,8 @@ def _improper_under_flat_priors(spec: Spec) -> Iterator[str]:
     blocks = [block for block in spec.blocks if not block.proper]
     if not blocks:
         return
-    layout, names = spec.layout, {block.labels[0] for block in blocks}
+    layout = spec.layout
+    names = {block.labels[0] for block in blocks}
     one_sided = {
         int(k): block.bounds(np.zeros(0))[0] is not None for block in blocks for k in block.indices
     }
@@ -306,7 +312,8 @@ def _unbounded_coefficients(
 
     Those are at ``indices``, and the ``one_sided`` among them cannot fall below zero.
     """
-    moments, directions = spec.moments, np.eye(spec.layout.width)[:, indices]
+    moments = spec.moments
+    directions = np.eye(spec.layout.width)[:, indices]
     for block in spec.blocks:  # A default prior holds its coefficients at the predictors' means.
         directions = block.follow(directions, spec.layout.head)
     names = [spec.recipe.design.names[index] for index in indices]

@@ -17,20 +17,23 @@ type RowDerivatives = dict[str, tuple[np.ndarray, np.ndarray]]
 
 def row_derivatives(spec: Spec, theta: np.ndarray) -> RowDerivatives:
     """Each row's gradient and curvature in each parameter's linear predictor, by parameter."""
-    rows, layout = spec.training, spec.layout
+    rows = spec.training
+    layout = spec.layout
     values = predictors.values(layout, rows, theta)
     first, second = linked_derivatives(spec.family, layout, rows.response, values)
     own = {
         name: (rows.counts * first[k], rows.counts * np.maximum(-second[k][k], 0))
         for k, name in enumerate((MU, *spec.family.parameters))
     }
-    (gradient, curvature), slopes = own[MU], predictors.inner_slopes(layout, rows, theta)
+    (gradient, curvature) = own[MU]
+    slopes = predictors.inner_slopes(layout, rows, theta)
     return own | {name: (gradient * s, curvature * s**2) for name, s in slopes.items()}
 
 
 def _group_columns(spec: Spec, theta: np.ndarray, name: str) -> tuple[list[sparse.csr_array], list]:
     """A parameter's group effects as columns with a unit prior, and their values at ``theta``."""
-    columns, values = [], []
+    columns = []
+    values = []
     for block, term in zip(spec.group_priors, spec.training.groups, strict=True):
         if block.parameter == name:
             root = block.covariance_factor(theta[None])[0]
@@ -47,7 +50,8 @@ def _of_formula(
 
     The formula's group effects are integrated out.
     """
-    (score, weights), (indices, x) = rows[name], predictors.dense(spec.layout, spec.training, name)
+    (score, weights) = rows[name]
+    (indices, x) = predictors.dense(spec.layout, spec.training, name)
     if name == MU:
         x = fisher.net_of_cutpoints(spec.family, x, weights)
     columns, effects = _group_columns(spec, theta, name)
@@ -66,13 +70,13 @@ def of(spec: Spec, theta: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, n
         x = r[:, :-1]
         parts = [(indices, x.T @ x, (r[:, -1] - x @ theta[indices]) @ x)]
     else:
-        rows, names = (
-            row_derivatives(spec, theta),
-            dict.fromkeys(b.parameter for b in spec.spline_priors),
-        )
+        rows = row_derivatives(spec, theta)
+        names = dict.fromkeys(b.parameter for b in spec.spline_priors)
         parts = [_of_formula(spec, theta, name, rows) for name in names]
-    information, gradient = np.zeros((len(wanted),) * 2), np.zeros(len(wanted))
+    information = np.zeros((len(wanted),) * 2)
+    gradient = np.zeros(len(wanted))
     for indices, own, slopes in parts:
         _, there, here = np.intersect1d(wanted, indices, return_indices=True)
-        information[np.ix_(there, there)], gradient[there] = own[np.ix_(here, here)], slopes[here]
+        information[np.ix_(there, there)] = own[np.ix_(here, here)]
+        gradient[there] = slopes[here]
     return information, gradient

@@ -43,7 +43,8 @@ def linked_derivatives(
             second[k] = [entry * slope for entry in second[k]]
             for row in second[k:]:
                 row[k] = row[k] * slope
-            second[k][k], first[k] = second[k][k] + first[k] * curvature, first[k] * slope
+            second[k][k] = second[k][k] + first[k] * curvature
+            first[k] = first[k] * slope
     return first, second
 
 
@@ -56,13 +57,15 @@ def row_curvature(
     """
 
     def at(point: np.ndarray, basis: np.ndarray) -> Curvature:
+        """The curvature of the additive model that is tangent at ``point``."""
         tangent = predictors.tangent(layout, rows, point)
         return _additive_curvature(family, layout, tangent, point, basis)
 
     here = at(theta, basis)
     if layout.additive:
         return here
-    steps, none = _STEP * basis.T, basis[:, :0]
+    steps = _STEP * basis.T
+    none = basis[:, :0]
     change = [at(theta - step, none).gradient - at(theta + step, none).gradient for step in steps]
     information = change @ basis / (2 * _STEP)
     return here._replace(information=(information + information.T) / 2)
@@ -72,11 +75,15 @@ def _additive_curvature(
     family: BaseFamily, layout: Layout, rows: Rows, theta: np.ndarray, basis: np.ndarray
 ) -> Curvature:
     """`row_curvature` where every predictor is constant columns times coefficients."""
-    size, names = basis.shape[1], (MU, *family.parameters)
+    size = basis.shape[1]
+    names = (MU, *family.parameters)
     indices = [predictors.indices(layout, rows, name) for name in names]
-    value, gradient, hessian = 0.0, np.zeros(len(theta)), np.zeros((size, size))
+    value = 0.0
+    gradient = np.zeros(len(theta))
+    hessian = np.zeros((size, size))
     for block in rows.blocks(4 * size):
-        values, w = predictors.values(layout, block, theta), block.counts
+        values = predictors.values(layout, block, theta)
+        w = block.counts
         value += w @ family.logpdf(block.y, values)
         first, second = linked_derivatives(family, layout, block.response, values)
         # A scalar's design is a column of ones, and its slope along the basis one row for all.
@@ -101,7 +108,8 @@ def _cross(a: np.ndarray, weights: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 def gaussian_values(moments: Moments, theta: np.ndarray) -> np.ndarray:
     """A linear model's log-likelihood under one or many theta, from the R factor alone."""
-    r, width = moments.r, len(moments.r) - 1
+    r = moments.r
+    width = len(moments.r) - 1
     sigma = theta[..., width:] if theta.shape[-1] > width else np.ones(1)
     residual = (r[:, -1] - theta[..., :width] @ r[:, :-1].T) / sigma
     constant = moments.n * (np.log(sigma[..., 0]) + HALF_LOG_2PI) + moments.log_sigma
@@ -110,12 +118,15 @@ def gaussian_values(moments: Moments, theta: np.ndarray) -> np.ndarray:
 
 def gaussian_curvature(moments: Moments, theta: np.ndarray, basis: np.ndarray) -> Curvature:
     """`row_curvature` for a linear model, from the R factor of [X y] alone."""
-    width, n = len(moments.r) - 1, moments.n
+    width = len(moments.r) - 1
+    n = moments.n
     sigma = theta[width] if len(theta) > width else 1.0
     x = moments.r[:, :-1] / sigma
     residual = moments.r[:, -1] / sigma - x @ theta[:width]
-    squares, along = residual @ residual, x @ basis[:width]
-    gradient, information = residual @ x, along.T @ along
+    squares = residual @ residual
+    along = x @ basis[:width]
+    gradient = residual @ x
+    information = along.T @ along
     if len(theta) > width:
         gradient = np.append(gradient, (squares - n) / sigma)
         half = 2 * residual @ along / sigma + (3 * squares - n) / (2 * sigma**2) * basis[width]
@@ -134,7 +145,8 @@ def _least_squares(
     moments: Moments, target: np.ndarray, weight: float, prior: Prior = None
 ) -> Guess:
     """The coefficients that give the projected ``target``, under the rows of any ``prior``."""
-    x, width = moments.r[:-1, :-1], len(target)
+    x = moments.r[:-1, :-1]
+    width = len(target)
     if not width:
         return Guess(np.zeros(0), np.zeros((0, 0)))
     matrix, centre = prior or (np.zeros((0, width)), np.zeros(0))
@@ -148,7 +160,8 @@ def _least_squares(
 
 def first_guess(family: BaseFamily, layout: Layout, moments: Moments, prior: Prior = None) -> Guess:
     """One least-squares step for the `Layout.head`; ``prior`` is that of the first formula."""
-    target, noise = moments.r[:-1, -1], 1.0
+    target = moments.r[:-1, -1]
+    noise = 1.0
     if family.additive:
         noise = typical_noise(moments) or 0.5 * (moments.sd[-1] or moments.rms[-1] or 1.0)
     else:
@@ -169,7 +182,8 @@ def first_guess(family: BaseFamily, layout: Layout, moments: Moments, prior: Pri
             size = links.slopes(layout.ranges[name], start)[0] / np.sqrt(moments.n + 1)
             parts.append(Guess(np.array([start]), np.array([[size]])))
     # Not SciPy's block_diag, which spends a second importing JAX wherever that is installed.
-    basis, at = np.zeros((layout.head, layout.head)), 0
+    basis = np.zeros((layout.head, layout.head))
+    at = 0
     for part in parts:
         block = slice(at, at := at + len(part.theta))
         basis[block, block] = part.basis

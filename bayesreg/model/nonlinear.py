@@ -181,13 +181,15 @@ def build(
     ) -> Formula:
         """The formula, with the curve as the first formula's one term."""
         formula, source = _parse(text, columns, functions, roles)
-        names, own = [*columns, *roles], sorted(functions)
+        names = [*columns, *roles]
+        own = sorted(functions)
         term = _curve(formula, source, names, family, functions=own, **state)
         return replace(term.written(formula), given=(term,))
 
     options |= {"known": responses.of(family).known_values(sigma, trials), "parse": parse}
     source = specify.learn_in_memory(formula, data, family, missing, **options)
-    recipe, rows = source.reader.recipe, source.all_rows()
+    recipe = source.reader.recipe
+    rows = source.all_rows()
     ((position, term),) = recipe.terms_of(Nonlinear).items()
     target = _target(source.reader.family, rows, link)
     fit = curve_search.CurveFit(term, rows, rows.terms[position].values, target)

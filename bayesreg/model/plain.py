@@ -70,13 +70,15 @@ def _unnarrowed(y: np.ndarray) -> np.ndarray:
 def _part(spec: Spec, part: Variable) -> Any:
     """A term's own coefficients, where its variable holds those of other categories too."""
     whole = next(v for v in spec.layout.variables if v.name == part.name)
-    variable, start = pm.modelcontext(None)[part.name], part.start - whole.start
+    variable = pm.modelcontext(None)[part.name]
+    start = part.start - whole.start
     return variable if whole == part else variable[start : start + len(part.labels)]
 
 
 def _values(spec: Spec, rows: Rows) -> dict[str, Any]:
     """The family's parameters as PyTensor variables, from the current model's variables."""
-    model, sums = pm.modelcontext(None), dict[str, Any]()
+    model = pm.modelcontext(None)
+    sums = dict[str, Any]()
     terms = zip(spec.recipe.terms, rows.terms, spec.resolved.coefficients, strict=True)
     # A term that reads inner parameters comes after the terms that make them.
     for term, columns, own in sorted(terms, key=lambda each: bool(each[0].inner)):
@@ -99,7 +101,8 @@ def _values(spec: Spec, rows: Rows) -> dict[str, Any]:
 
 def build(spec: Spec, add_parameters: Callable[[Spec], None] = add_priors) -> pm.Model:
     """The plain PyMC model of the training rows: priors, predictors and the observed ``y``."""
-    rows, family = spec.training, spec.family
+    rows = spec.training
+    family = spec.family
     with pm.Model(model=None, coords={"obs": obs_labels(rows.index)}) as model:
         add_parameters(spec)
         dist, arguments = family.observation(_values(spec, rows), rows)

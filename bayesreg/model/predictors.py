@@ -98,7 +98,9 @@ def _added(layout: Layout, columns: Columns, theta: np.ndarray, new: NewLevel | 
     """What one term adds to its predictor, as rows by draws."""
     if columns.term is None:
         return columns.values
-    (start, count), level, z = layout.places[columns.term], columns.level, columns.values
+    (start, count) = layout.places[columns.term]
+    level = columns.level
+    z = columns.values
     if level is None:
         own = slice(start, start + z.shape[1]) if columns.which is None else start + columns.which
         # The longer axis is the contiguous one.

@@ -76,7 +76,8 @@ def _assign_indices(resolver: Resolver, response: Response, recipe: Recipe) -> O
 
     def rank(entry: tuple[int, str, Variable]) -> tuple[int, int]:
         """The order of its role; inner parameters come before the family's, each in order."""
-        order, names = _ORDER[entry[2].role], [*recipe.inner, *resolver.family.parameters]
+        order = _ORDER[entry[2].role]
+        names = [*recipe.inner, *resolver.family.parameters]
         return order, names.index(entry[1]) if order == 1 else 0
 
     owned: Owned = {k: [] for k in range(_FAMILY, len(recipe.terms))}
@@ -100,7 +101,8 @@ def _find_noise(resolver: Resolver, fixed: dict[str, Variable], owned: Owned) ->
 
 def _add_priors(resolver: Resolver, response: Response, recipe: Recipe, owned: Owned) -> None:
     """Add the prior blocks of the family's scalars, and then of each term and any cutpoints."""
-    scales, scalars = resolver.scales, response.scalar_parameters()
+    scales = resolver.scales
+    scalars = response.scalar_parameters()
     defaults = resolver.family.default_priors(scales.spread, scales.centre) | scales.family_priors
     for v in owned[_FAMILY]:
         if (name := v.labels[0]) in scalars and not resolver.conjugate:
@@ -159,7 +161,8 @@ def _compensated_blocks(resolver: Resolver, recipe: Recipe, owned: Owned) -> lis
 
 def resolve(chosen: Chosen, recipe: Recipe, family: BaseFamily, scales: Scales) -> Resolved:
     """Give every parameter its place in theta, and the ``chosen`` prior or else its default."""
-    resolver, response = Resolver(chosen, family, scales), responses.of(family)
+    resolver = Resolver(chosen, family, scales)
+    response = responses.of(family)
     _widen_intercept_priors(resolver, recipe)
     owned = _assign_indices(resolver, response, recipe)
     fixed = {term.parameter: owned[k][0] for k, term in recipe.terms_of(Fixed).items()}

@@ -36,7 +36,8 @@ class SigmaIntegrand:
     """
 
     def __init__(self, prior: PriorBlock, function: Callable[[np.ndarray], np.ndarray]) -> None:
-        self.prior, self.function = prior, function
+        self.prior = prior
+        self.function = function
         low, high = prior.bounds(np.zeros(0))
         self.ends = 0.0 if low is None else low, high
 
@@ -62,15 +63,20 @@ class SigmaIntegrand:
         """The highest peaks of a scan, each located on finer grids until its width is resolved."""
         peaks = []
         for at in sorted(local_maxima(values), key=lambda k: -values[k])[:_MOST_PEAKS]:
-            u, step = grid[at], grid[1] - grid[0]
+            u = grid[at]
+            step = grid[1] - grid[0]
             near = values[max(at - 10, 0) : at + 11]
-            height, count = values[at], (near > values[at] - 0.5).sum()
+            height = values[at]
+            count = (near > values[at] - 0.5).sum()
             for _ in range(7):
                 if count >= 8:
                     break
                 fine = u + np.linspace(-5, 5, 101) * step
-                near, step = self(fine), step / 10
-                u, height, count = fine[near.argmax()], near.max(), (near > near.max() - 0.5).sum()
+                near = self(fine)
+                step = step / 10
+                u = fine[near.argmax()]
+                height = near.max()
+                count = (near > near.max() - 0.5).sum()
             peaks.append(Peak(u, height, count * step / 2))
         return sorted(peaks, key=lambda peak: -peak.height)
 
@@ -91,7 +97,8 @@ class SigmaIntegrand:
         # A peak may be far narrower than the scan's step.
         around = [peak.u + peak.width * np.linspace(-60, 60, 61) for peak in peaks]
         u = np.concatenate([grid, *around])
-        order, heights = np.argsort(u), np.concatenate([values, *map(self, around)])
+        order = np.argsort(u)
+        heights = np.concatenate([values, *map(self, around)])
         inside = np.flatnonzero(heights[order] > floor)
         low, high = u[order][np.clip([inside[0] - 1, inside[-1] + 1], 0, len(u) - 1)]
         step = min(min(peak.width for peak in peaks) / 2, 0.15)

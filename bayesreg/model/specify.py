@@ -44,7 +44,8 @@ def _check_squares_finite(recipe: Recipe, moments: Moments) -> None:
 
 def _learn_scales(source: TrainingRows) -> Scales:
     """The summaries of the training rows from which the default priors follow."""
-    recipe, family = source.reader.recipe, source.reader.family
+    recipe = source.reader.recipe
+    family = source.reader.family
     intercepts = {name: design.intercept for name, design in recipe.designs.items()}
     # A term that is not linear holds the level of its predictor, as an intercept does.
     intercepts |= {term.parameter: True for term in recipe.terms if term.inner}
@@ -57,7 +58,8 @@ def checked_spec(source: TrainingRows, priors: Chosen, scales: Scales | None = N
 
     ``scales`` are those of an earlier model, whose default priors then stay as they were.
     """
-    recipe, family = source.reader.recipe, source.reader.family
+    recipe = source.reader.recipe
+    family = source.reader.family
     _check_squares_finite(recipe, source.moments)
     if scales is None:
         exposures.check(source if isinstance(source, InMemory) else source.subsample)
@@ -110,7 +112,8 @@ def build(
 ) -> Spec:
     """The checked model of ``(formula, table)`` or ``(X, y)``; see ``bayesreg.glm``."""
     family = families.get(family, link, None if sigma is None else "sigma")
-    known, chosen = responses.of(family).known_values(sigma, trials), normalise(priors)
+    known = responses.of(family).known_values(sigma, trials)
+    chosen = normalise(priors)
     if not is_dask((first, second)):
         source = learn_in_memory(first, second, family, missing, known=known, **options)
         return checked_spec(source, chosen)

@@ -31,7 +31,8 @@ def check(spec: Spec) -> None:
 
 def describe(spec: Spec) -> list[tuple[str, str]]:
     """The lines of a model's printout about its design."""
-    survey, weights = spec.recipe.survey, spec.recipe.survey_weights
+    survey = spec.recipe.survey
+    weights = spec.recipe.survey_weights
     if survey is None:
         return []
 

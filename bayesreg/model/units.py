@@ -76,7 +76,8 @@ def from_totals(recipe: Recipe, totals: pd.DataFrame) -> tuple[Units, np.ndarray
     by_name = {}
     for term in recipe.groups:
         labels = totals.index.get_level_values(term.name)
-        codes, seen = pd.factorize(labels)[0], labels.isin(term.levels)
+        codes = pd.factorize(labels)[0]
+        seen = labels.isin(term.levels)
         by_name[term.name] = Grouping(term.name, np.tile(codes, 2), np.tile(seen, 2))
     return Units(np.tile(weights / 2, 2), tuple(by_name.values())), np.append(mean - sd, mean + sd)
 
@@ -85,7 +86,8 @@ def codes_of(sample: InMemory, labels: Any, option: str) -> np.ndarray:
     """Number the clusters that the user gave as ``option``: a column, or a label for each row."""
     if isinstance(labels, str):
         return pd.factorize(sample.column(labels))[0]
-    whole, used = sample.original, sample.frame
+    whole = sample.original
+    used = sample.frame
     if whole is not None and whole.index.is_unique and np.shape(labels)[:1] == (len(whole),):
         # One label for each row that was passed in, including those that were dropped.
         column = as_column(labels, option, whole).loc[used.index]
@@ -125,7 +127,8 @@ def _survey_design(recipe: Recipe, sample: InMemory, clusters: np.ndarray | None
     Rows that lack the strata are taken as one stratum, which can only widen an error.
     """
     assert recipe.survey is not None
-    rows, strata = sample.rows, recipe.survey.strata
+    rows = sample.rows
+    strata = recipe.survey.strata
     stratum = np.zeros(len(rows), dtype=np.int64)
     if strata is not None and sample.offers(strata):
         stratum = pd.factorize(sample.column(strata))[0]
@@ -134,12 +137,16 @@ def _survey_design(recipe: Recipe, sample: InMemory, clusters: np.ndarray | None
         # A row that was observed no times belongs to no unit; it adds nothing to the first.
         observed = repeats > 0
         unit = np.where(observed, np.cumsum(observed) - 1, 0)
-        stratum, repeats, what = stratum[observed], repeats[observed], "sampled rows"
+        stratum = stratum[observed]
+        repeats = repeats[observed]
+        what = "sampled rows"
     else:
         # A cluster's label counts within its stratum, as surveys number them.
         cells = stratum * (clusters.max() + 1) + clusters
         _, first, unit = np.unique(cells, return_index=True, return_inverse=True)
-        stratum, repeats, what = stratum[first], np.ones(len(first)), "clusters"
+        stratum = stratum[first]
+        repeats = np.ones(len(first))
+        what = "clusters"
     count = len(np.unique(stratum))
     within = f" in {count:,} strata" if count > 1 else ""
     return SurveyDesign(unit, stratum, repeats, f"{repeats.sum():,.0f} {what}{within}")
@@ -154,7 +161,8 @@ def unlabelled_clusters(recipe: Recipe, weights: np.ndarray) -> Units:
 
 def units_of(recipe: Recipe, sample: InMemory, clusters: Any = None) -> Units:
     """The independent units of training rows or new ones. ``clusters`` is the user's option."""
-    rows, survey = sample.rows, recipe.survey
+    rows = sample.rows
+    survey = recipe.survey
     found = Units(rows.counts, groupings(recipe, rows))
     if survey is None:
         if clusters is None:
@@ -176,7 +184,8 @@ def of_training_rows(spec: Spec) -> Units:
     if found.survey is None:
         return found
     sampled = sampled_units(spec)
-    (stratum, repeats), emptied = sampled.per_unit(), np.flatnonzero(sampled.emptied)
+    (stratum, repeats) = sampled.per_unit()
+    emptied = np.flatnonzero(sampled.emptied)
     design = found.survey._replace(
         unit=sampled.codes,
         stratum=np.append(stratum, emptied),
@@ -206,7 +215,8 @@ def common(each: Iterable[Units]) -> Units:
 
 def own_levels(spec: Spec) -> dict[int | None, np.ndarray]:
     """For each group term by its position, which of its levels have just one training row."""
-    rows, alone = spec.training, {}
+    rows = spec.training
+    alone = {}
     for columns in rows.groups:
         reached = rows.counts * columns.values.any(axis=1)
         if spec.recipe.survey:

@@ -48,7 +48,8 @@ def concordance_and_influence(
     """
     rank = np.unique(predicted, return_inverse=True)[1]
     entry = np.full(len(rank), -np.inf) if entry is None else entry
-    watched, late = entry < last, np.isfinite(entry).any()
+    watched = entry < last
+    late = np.isfinite(entry).any()
     times = [np.maximum(first, entry), last, entry]
     first, last, entry = np.unique(times, return_inverse=True)[1].reshape(3, -1)
     top = max(first.max(), last.max())

@@ -43,19 +43,23 @@ def _split(values: np.ndarray) -> np.ndarray:
 
 def _variances(centred: np.ndarray, means: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The variance within chains, and the pooled one."""
-    count, flat = centred.shape[-1], centred.reshape(len(centred), -1)
+    count = centred.shape[-1]
+    flat = centred.reshape(len(centred), -1)
     within = np.vecdot(flat, flat) / flat.shape[1]
     return within * count / (count - 1), within + means.var(axis=(1, 2), ddof=1)
 
 
 def _ess(values: np.ndarray) -> np.ndarray:
     """The effective sample size of each (chain, draw) series, by Geyer's monotone sequence."""
-    size, count = values[0].size, values.shape[-1]
+    size = values[0].size
+    count = values.shape[-1]
     means = values.mean(axis=-1, keepdims=True)
     centred = values - means
     within, pooled = _variances(centred, means)
-    ess, active = np.full(len(values), np.nan), np.flatnonzero(pooled > 1e-20)
-    total, least = np.zeros(len(values)), np.full(len(values), np.inf)
+    ess = np.full(len(values), np.nan)
+    active = np.flatnonzero(pooled > 1e-20)
+    total = np.zeros(len(values))
+    least = np.full(len(values), np.inf)
     centred = centred[active] if len(active) < len(values) else centred
 
     def correlation(lag: int) -> np.ndarray:
@@ -70,7 +74,8 @@ def _ess(values: np.ndarray) -> np.ndarray:
         least[active] = np.minimum(least[active], pair)
         total[active] += least[active]
         if not (going := pair > 0).all():
-            active, centred = active[going], centred[going]
+            active = active[going]
+            centred = centred[going]
         if not len(active):
             break
     for k in np.flatnonzero(np.isnan(ess)):
@@ -93,9 +98,11 @@ def _scores(size: int) -> np.ndarray:
 
 def _ranked(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each row's normal scores, in which ties share their mean rank; and the row sorted."""
-    size, table = values.shape[1], _scores(values.shape[1])
+    size = values.shape[1]
+    table = _scores(values.shape[1])
     order = values.argsort(axis=1) + np.arange(0, values.size, size)[:, None]
-    ordered, scores = values.take(order), np.empty(values.size)
+    ordered = values.take(order)
+    scores = np.empty(values.size)
     scores[order] = table[::2]
     row, place = np.divmod(np.flatnonzero(ordered[:, 1:] == ordered[:, :-1]), size - 1)
     if len(tied := row * size + place):

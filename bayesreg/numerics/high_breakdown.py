@@ -10,17 +10,21 @@ import numpy as np
 
 # Multiplications that one step over all subsets may take.
 _BUDGET = 2e8
-_RANDOM, _FINALISTS, _KEPT = 150, 12, 3
+_RANDOM = 150
+_FINALISTS = 12
+_KEPT = 3
 
 
 def _subsets(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """Subsets by rows, as weights. With many columns, random ones are rarely free of outliers."""
-    (n, width), rng = x.shape, np.random.default_rng(0)
+    (n, width) = x.shape
+    rng = np.random.default_rng(0)
     both = np.column_stack([y, x])
     away = np.abs(both - np.median(both, axis=0))
     away /= np.where((spread := np.quantile(away, 0.75, axis=0)) > 0, spread, np.inf)
     orthogonal = np.linalg.svd(x, full_matrices=False)[0]
-    leverage, residual = (orthogonal**2).sum(axis=1), y - orthogonal @ (y @ orthogonal)
+    leverage = (orthogonal**2).sum(axis=1)
+    residual = y - orthogonal @ (y @ orthogonal)
     remote = [(away**2).sum(axis=1), (away[:, 1:] ** 2).sum(axis=1), leverage]
     sides = [sign * key for key in (residual, y - residual, *both.T) for sign in (1, -1)]
     subsets = [np.ones(n), *(key <= np.median(key) for key in (*remote, *sides))]
@@ -65,7 +69,8 @@ def fits(x: np.ndarray, y: np.ndarray) -> list[tuple[np.ndarray, float]]:
 
 def _distinct(x: np.ndarray, y: np.ndarray, coef: np.ndarray, most: int) -> list[int]:
     """The first fits that differ from all before them by more than the best one's noise."""
-    fitted, kept = coef @ x.T, [0]
+    fitted = coef @ x.T
+    kept = [0]
     noise = np.quantile(np.abs(y - fitted[0]), 0.6)
     for k in range(1, len(coef)):
         if len(kept) < most and np.abs(fitted[kept] - fitted[k]).max(axis=1).min() > 3 * noise:

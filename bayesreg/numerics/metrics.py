@@ -43,7 +43,8 @@ def auc(log_odds: np.ndarray, events: np.ndarray, others: np.ndarray) -> Metric:
         return Metric(np.nan, np.full((2, len(events)), np.nan))
     # Equal rows must tie, whatever order their sums were taken in.
     rank = np.unique(log_odds.round(10), return_inverse=True)[1]
-    ones, zeros = np.bincount(rank, events), np.bincount(rank, others)
+    ones = np.bincount(rank, events)
+    zeros = np.bincount(rank, others)
     of_events = weighted_mean(((zeros.cumsum() - zeros / 2) / zeros.sum())[rank], events)
     of_others = weighted_mean(1 - ((ones.cumsum() - ones / 2) / ones.sum())[rank], others)
     # Each outcome is a sample of its own, with its own n / (n - 1) in place of that of both.
@@ -58,5 +59,6 @@ def crps(replicates: np.ndarray, y: np.ndarray) -> np.ndarray:
 
     It is E|Y - y| - E|Y - Y'| / 2, for independent Y and Y'; sorting gives the second term.
     """
-    errors, count = np.sort(replicates - y[:, None], axis=1), replicates.shape[1]
+    errors = np.sort(replicates - y[:, None], axis=1)
+    count = replicates.shape[1]
     return np.abs(errors).mean(axis=1) - errors @ (2 * np.arange(count) + 1 - count) / count**2

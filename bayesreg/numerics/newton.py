@@ -94,7 +94,8 @@ def climb[P](
                 break
         else:
             return point, step, "stalled"
-        point, previous = trial, decrement
+        point = trial
+        previous = decrement
         # Nor is there more to find once the steps themselves are rounding noise.
         tolerance *= 100 if decrement < 1e-8 else 1
     return point, None, "stopped"
@@ -117,10 +118,12 @@ def _step(local: Local, root: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     rows = jacobian @ root
     size = np.linalg.norm(rows, axis=1)
     # A climb in some of the parameters cannot reach the kinks of the others.
-    on_kink, near = np.zeros(len(size), dtype=bool), size > 0
+    on_kink = np.zeros(len(size), dtype=bool)
+    near = size > 0
     if not near.any():
         return gradient, on_kink
-    rows, size = rows[near] / size[near, None], size[near]
+    rows = rows[near] / size[near, None]
+    size = size[near]
     target = gradient + np.linalg.lstsq(rows, distance[near] / size)[0]
     bounds = -left[near] * size, right[near] * size
     dual = lsq_linear(rows.T, target, bounds, method="bvls", tol=1e-14)
@@ -150,7 +153,8 @@ def maximise(
         if not _finite(local) or (abandon and abandon(point)):
             return None
         values, vectors = np.linalg.eigh((local.curvature + local.curvature.T) / 2)
-        floor, sizes = 1e-10 * max(values[-1], 1e-2), np.abs(values)
+        floor = 1e-10 * max(values[-1], 1e-2)
+        sizes = np.abs(values)
         root = vectors / np.sqrt(np.maximum(sizes, floor))
         move, on_kink = _step(local, root)
         step = mode.basis @ (root @ move)

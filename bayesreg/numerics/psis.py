@@ -65,7 +65,8 @@ def smooth_rows(log_ratios: np.ndarray, r_eff: float) -> tuple[np.ndarray, np.nd
     """`smooth` for each row of an array of rows by draws."""
     count = log_ratios.shape[1]
     size = int(3 * np.sqrt(count / r_eff) if count * r_eff > 225 else count / 5)
-    log_weights, k = np.empty_like(log_ratios), np.full((len(log_ratios), 1), np.nan)
+    log_weights = np.empty_like(log_ratios)
+    k = np.full((len(log_ratios), 1), np.nan)
     if 5 <= size < count:
         with np.errstate(all="ignore"):
             log_weights = log_ratios - log_ratios.max(axis=1, keepdims=True)

@@ -12,17 +12,19 @@ from bayesreg.base.errors import BayesRegError, check_fraction
 from bayesreg.data.rows import Rows
 from bayesreg.diagnostics import calibration
 from bayesreg.numerics import psis
+from bayesreg.numerics.thinning import thinned
 from bayesreg.plots import canvas, selection
 from bayesreg.plots.base import FitPlots
 from bayesreg.plots.canvas import Style, percent, plain
-from bayesreg.posterior.penalised_fit import thinned
 from bayesreg.posterior.prediction.predictor import Predictor
 from bayesreg.posterior.scores import evidence, loo
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_PIT_ROWS, _K_ROWS, _NAMED_ROWS = 2000, 5000, 5
+_PIT_ROWS = 2000
+_K_ROWS = 5000
+_NAMED_ROWS = 5
 
 
 class AccuracyPlots(FitPlots):
@@ -106,10 +108,8 @@ class AccuracyPlots(FitPlots):
         import xarray as xr
 
         rows, screened = self._most_variable_rows()
-        pointwise, limit = (
-            loo.pointwise(self._posterior, rows),
-            psis.k_threshold(len(self._posterior.flat)),
-        )
+        pointwise = loo.pointwise(self._posterior, rows)
+        limit = psis.k_threshold(len(self._posterior.flat))
         infinite = ~np.isfinite(pointwise.k)
         k = np.where(infinite, 0.5 + pointwise.k[~infinite].max(initial=1), pointwise.k)
         result = SimpleNamespace(pareto_k=xr.DataArray(k, dims="obs"), good_k=limit)

@@ -13,8 +13,8 @@ from bayesreg.base.limits import CURVES, check_size
 from bayesreg.data.rows import Rows
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.spec import Spec
+from bayesreg.numerics.thinning import thinned
 from bayesreg.plots import canvas, selection
-from bayesreg.posterior.penalised_fit import thinned
 from bayesreg.posterior.prediction.predictor import Predictor
 from bayesreg.posterior.prediction.tables import simulate
 
@@ -138,10 +138,8 @@ class FitPlots(ModelPlots):
         check_fraction("prob", prob)
         sample = self._spec.open(data).sample(by)
         at, _, note = selection.sample_observations(sample.rows.counts, most_rows, seed)
-        rows, (groups, names) = (
-            replace(sample.rows.take(at), weights=None),
-            selection.groups(sample, by),
-        )
+        rows = replace(sample.rows.take(at), weights=None)
+        (groups, names) = selection.groups(sample, by)
         simulated = self._simulate(rows, "response", most_draws, seed)
         description = selection.describe_rows(self._spec, data, sample.rows)
         return Replicates(rows, simulated, groups[at], names, description, note)

@@ -55,7 +55,8 @@ def response_label(spec: Spec, template: str = "{y}") -> str:
     ``{y}`` is the response's name, ``{outcome}`` the same with any event, as in "vote = 1", and
     ``{link}`` the link function.
     """
-    name, coding = spec.recipe.response.text, spec.recipe.coding
+    name = spec.recipe.response.text
+    coding = spec.recipe.coding
     outcome = plain(name, 40) + (f" = {plain(coding.event, 25)}" if coding else "")
     return template.format(y=plain(name), outcome=outcome, link=spec.link)
 

@@ -73,7 +73,9 @@ class Values:
 
     def __init__(self, spec: Spec, rows: Rows, rng: np.random.Generator) -> None:
         """Keep the model and the rows to draw, and mark which of the rows are censored."""
-        self.spec, self.rows, self.rng = spec, rows, rng
+        self.spec = spec
+        self.rows = rows
+        self.rng = rng
         self.censored = np.not_equal(*RecordedResponses.of(rows)[1:])
 
     def heights(self, dots: np.ndarray) -> np.ndarray:
@@ -86,7 +88,8 @@ class Values:
         Censored rows are drawn as crosses. ``size`` and ``style`` are those of the dots.
         """
         _draw_bands(ax, curve)
-        x, y = curve.dot_x, self.heights(curve.dots)
+        x = curve.dot_x
+        y = self.heights(curve.dots)
         censored = self.censored[curve.dots]
         ax.scatter(x[~censored], y[~censored], size, linewidths=0, label="data", **style)
         if censored.any():
@@ -141,7 +144,9 @@ class Levels(Values):
 
     def draw(self, ax: Axes, curve: Curve, size: float, **style: Any) -> None:
         """Draw each level's probability, and its observed share at each value or in bins."""
-        x, y, colours = curve.dot_x, self.rows.response[curve.dots], self.colours()
+        x = curve.dot_x
+        y = self.rows.response[curve.dots]
+        colours = self.colours()
         bins = x if curve.apart else selection.quantile_bins(x, _IN_BIN)
         for k, colour in enumerate(colours):
             shift = (k - (len(colours) - 1) / 2) * 0.7 / len(colours) if curve.apart else 0

@@ -14,6 +14,7 @@ from bayesreg.data.table import is_labels
 from bayesreg.inference import check_seed
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.spec import Spec
+from bayesreg.numerics.thinning import thinned
 from bayesreg.plots import canvas, selection, slices
 from bayesreg.plots.base import FitPlots
 from bayesreg.plots.canvas import plain
@@ -21,7 +22,6 @@ from bayesreg.plots.curve_styles import STYLES, Curve, per_trial
 from bayesreg.plots.slices import Slices, value_text
 from bayesreg.posterior.effects import estimand
 from bayesreg.posterior.estimates import interval
-from bayesreg.posterior.penalised_fit import thinned
 from bayesreg.posterior.prediction import heavy_tails, predictive_of
 from bayesreg.posterior.prediction.population_predictor import PopulationPredictor
 
@@ -47,8 +47,10 @@ class _Predictions:
         ``hidden`` holds the group terms whose levels the plot does not show. With ``population``
         the mean is averaged over their effects, unless that average is infinite on these ``rows``.
         """
-        self._spec, self._hidden = posterior.spec, hidden
-        self._predictive, self._medians = predictive_of(posterior, seed), False
+        self._spec = posterior.spec
+        self._hidden = hidden
+        self._predictive = predictive_of(posterior, seed)
+        self._medians = False
         self._predictor = PopulationPredictor(self._spec, posterior.flat, seed, None, hidden).alike
         self._diverging = population and self._predictor.diverging(rows)
         self._population = population and not self._diverging
@@ -63,13 +65,15 @@ class _Predictions:
         with np.errstate(over="ignore", invalid="ignore"):
             summary = interval(draws.T, prob)
         if heavy_tails.may_be_heavy(self._spec, None) and heavy_tails.stable_centre(draws)[1].any():
-            summary["mean"], self._medians = np.median(draws, axis=-1), True
+            summary["mean"] = np.median(draws, axis=-1)
+            self._medians = True
         return np.stack(list(summary.values()), axis=-1).reshape(len(rows), -1)
 
     def summaries(self, grid: pd.DataFrame, prob: float) -> tuple[np.ndarray, np.ndarray]:
         """The (mean, sd, lower, upper) of the mean and of a new observation at each grid row."""
         rows = self._spec.recipe.encode(grid, response=False)
-        typical, new = list(rows.terms), list(rows.terms)
+        typical = list(rows.terms)
+        new = list(rows.terms)
         for k, term in self._hidden.items():
             typical[k] = typical[k]._replace(values=np.zeros_like(typical[k].values))
             new[k] = new[k]._replace(level=np.full(len(rows), len(term.levels)), new=("new",))
@@ -182,7 +186,8 @@ class CurvePlots(FitPlots):
         seed : int
         """
         spec = self._spec
-        prob, seed = check_fraction("prob", prob), check_seed(seed)
+        prob = check_fraction("prob", prob)
+        seed = check_seed(seed)
         columns = slices.panel_columns(spec, x, by, panels)
         if (choice := estimand.choice(groups, None)) is True:
             raise BayesRegError(
@@ -190,14 +195,17 @@ class CurvePlots(FitPlots):
                 "True. For each level's own curve, name its column in panels= or by=."
             )
         sample = spec.open(data).sample()
-        frame, rows, rng = sample.frame, sample.rows, np.random.default_rng([seed, 6])
+        frame = sample.frame
+        rows = sample.rows
+        rng = np.random.default_rng([seed, 6])
         painter = STYLES[spec.response.curve_style](spec, rows, rng)
         plan = slices.cut(spec, sample, x, by, columns, painter.coloured)
         predicted = _Predictions(self._posterior, rows, plan.hidden, bool(choice), seed)
         shown = np.any([each.rows for each in plan.slices], axis=0)
         at, _, sampled = selection.sample_observations(rows.counts * shown, _DOTS, seed)
         codes, levels = pd.factorize(frame[x], sort=True)
-        stepped, few = slices.has_levels(spec, frame[x]), len(levels) <= _LEVELS
+        stepped = slices.has_levels(spec, frame[x])
+        few = len(levels) <= _LEVELS
         apart = is_labels(frame[x]) or (stepped and few) or len(levels) <= 2
 
         figure, axes, side = _panels(plan)
@@ -207,9 +215,12 @@ class CurvePlots(FitPlots):
         for panel, k, mine, values in plan.slices:
             dots = at[mine[at]]
             if apart:
-                present, shift = np.unique(codes[mine]), (k - (lines - 1) / 2) * width
-                present, dots = present[present < _LEVELS], dots[codes[dots] < _LEVELS]
-                along, place = levels[present], present + shift
+                present = np.unique(codes[mine])
+                shift = (k - (lines - 1) / 2) * width
+                present = present[present < _LEVELS]
+                dots = dots[codes[dots] < _LEVELS]
+                along = levels[present]
+                place = present + shift
                 across = codes[dots] + shift + rng.uniform(-0.35, 0.35, len(dots)) * width
             else:
                 seen = np.unique(frame[x].to_numpy()[mine])
@@ -217,7 +228,8 @@ class CurvePlots(FitPlots):
                 if not spec.layout.additive:
                     # Doses often span decades, and an even grid would step over the curve's rise.
                     along = np.union1d(along, thinned(seen, _GRID))
-                place, across = along, frame[x].to_numpy()[dots]
+                place = along
+                across = frame[x].to_numpy()[dots]
                 if few:
                     moves = rng.uniform(-painter.jitter, painter.jitter, len(dots))
                     across = across + moves * np.diff(levels).min()

@@ -35,8 +35,11 @@ if TYPE_CHECKING:
 type Table = dict[tuple[str, ...], np.ndarray]
 type Fits = Mapping[Any, Posterior]
 
-_ROWS, _INTERVALS, _MARKERS = 60, 150, "osD^vP<X>p"
-_NAMED_LEVELS, _GROUP_PANELS = 50, 6
+_ROWS = 60
+_INTERVALS = 150
+_MARKERS = "osD^vP<X>p"
+_NAMED_LEVELS = 50
+_GROUP_PANELS = 6
 
 
 def _check_arguments(fits: Fits, names: Any, prob: float) -> list[str]:
@@ -135,14 +138,16 @@ def _side_by_side(
     keys = list(dict.fromkeys(key for table in tables.values() for key in table))
     order = [*order, *(key[0] for key in keys)]
     keys.sort(key=lambda key: order.index(key[0]))
-    total, count = len(keys), len(tables)
+    total = len(keys)
+    count = len(tables)
     keys = keys[: min(_ROWS, _INTERVALS // count)]
     # A row's numbers have the same decimals in every fit.
     texts = [
         iter(intervals.as_text(np.array([t[key] for t in tables.values() if key in t]), ratios))
         for key in keys
     ]
-    series, cells = [], []
+    series = []
+    cells = []
     for k, table in enumerate(tables.values()):
         rows = np.flatnonzero([key in table for key in keys])
         shift = (k - (count - 1) / 2) / (count + 0.75)
@@ -189,9 +194,11 @@ def coefficients(fits: Fits, names: Any, prob: float) -> Figure:
     """Plot the named parameters of several fits; by default the coefficients of every formula."""
     names = _check_arguments(fits, names, prob)
     tables: dict[Any, Table] = {}
-    found, auxiliary = set(), False
+    found = set()
+    auxiliary = False
     for label, posterior in fits.items():
-        layout, known = posterior.spec.layout, selection.positions_by_name(posterior.spec)
+        layout = posterior.spec.layout
+        known = selection.positions_by_name(posterior.spec)
         asked_as = {} if names else {s: layout.labels[s] for s in layout.indices("coef", "further")}
         for name in names:
             for index in known.get(name, ()):  # Another fit may have it.
@@ -225,7 +232,8 @@ def effects(fits: Fits, names: Any, prob: float, options: dict[str, Any]) -> Fig
     ``options`` are keywords of ``Fit.effects``.
     """
     names = _check_arguments(fits, names, prob)
-    parameter, ratios = options.get("parameter"), options.get("kind") == "ratio"
+    parameter = options.get("parameter")
+    ratios = options.get("kind") == "ratio"
     columns = {
         label: analysis.readers(each.spec, Question("mean", parameter).needs(each.spec))
         for label, each in fits.items()
@@ -235,15 +243,18 @@ def effects(fits: Fits, names: Any, prob: float, options: dict[str, Any]) -> Fig
         check_known("predictor column", names, sorted(anywhere))
     tables: dict[Any, Table] = {label: {} for label in fits}
     new: dict[str, None] = {}
-    estimands, medians = dict[Any, str](), False
+    estimands = dict[Any, str]()
+    medians = False
     for label, posterior in fits.items():
         # A lone fit is asked for everything, so that it gives its own reason for a refusal.
         own = [name for name in names if len(fits) == 1 or name in columns[label]]
         if not own and (names or (anywhere and not columns[label])):
             continue
         answers = analysis.effects(posterior, own or None, **options)
-        index, new = answers.index.to_frame(), new | dict.fromkeys(answers.new_levels)
-        table, estimands[label] = answers.table(prob), answers.estimand
+        index = answers.index.to_frame()
+        new = new | dict.fromkeys(answers.new_levels)
+        table = answers.table(prob)
+        estimands[label] = answers.estimand
         medians |= "medians" in table.attrs
         summaries = table[["mean", "lower", "upper"]].to_numpy()
         rows = zip(index.itertuples(index=False), summaries, strict=True)
@@ -312,14 +323,17 @@ class ForestPlots(FitPlots):
         figure, axes = canvas.blank(size, len(shown), columns)
         orders: dict[str, np.ndarray] = {}
         for ax, (term, start, name) in zip(axes, shown, strict=True):
-            count, side = len(term.levels), plain(term.name)
+            count = len(term.levels)
+            side = plain(term.name)
             ends = mean_and_interval(self._posterior.flat[:, start : start + count], prob)
             order = np.argsort(ends[:, 0], kind="stable")
             if count <= _NAMED_LEVELS:  # The panels of one group then share an order.
                 order = orders.setdefault(term.name, order)
-                names, style = [plain(term.levels[k], 30) for k in order], {}
+                names = [plain(term.levels[k], 30) for k in order]
+                style = {}
             else:
-                names, style = [], {"linewidth": 0.4, "markersize": 1, "markeredgecolor": "black"}
+                names = []
+                style = {"linewidth": 0.4, "markersize": 1, "markeredgecolor": "black"}
                 side = f"{count:,} levels of {side}, in order"
             intervals.draw(ax, names, range(count), [Series(ends[order], range(count), style)])
             ax.invert_yaxis()  # The largest is at the top.

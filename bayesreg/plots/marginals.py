@@ -177,7 +177,8 @@ class MarginalPlots(FitPlots):
             ax.axvspan(*canvas.central_band(draws, prob), linewidth=0, label="interval", **band)
             ax.set_ylim(bottom=0)
             canvas.hide_y_axis(ax)
-        entries, notes = {f"{percent(prob)} interval": band}, []
+        entries = {f"{percent(prob)} interval": band}
+        notes = []
         # Stems of different heights stay apart even where the estimates coincide.
         for height, (kind, style) in zip((0.8, 0.6, 0.4, 0.2), _POINTS.items(), strict=True):
             point = points.point(self._posterior, kind)

@@ -22,7 +22,8 @@ from bayesreg.posterior import meta
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_STUDIES, _LARGEST_LOG = 100, 50
+_STUDIES = 100
+_LARGEST_LOG = 50
 _STYLES: dict[str, Style] = {
     "study": {"color": "0.15", "marker": "s", "linewidth": 1},
     "shrunken": {"color": "C0", "marker": "o", "markersize": 3.5, "linewidth": 1.2},
@@ -61,7 +62,8 @@ def _lines(found: meta.Meta, labels: list[str], prob: float, sort: bool) -> list
     Each subgroup has a heading, its studies, its pooled effect and any prediction interval. Only
     the 100 studies with the most weight are listed.
     """
-    kept, lines = np.argsort(-found.weights, kind="stable")[:_STUDIES], []
+    kept = np.argsort(-found.weights, kind="stable")[:_STUDIES]
+    lines = []
     for pool in found.pools:
         if pool.moderators:
             parts = (f"{plain(name, 20)} = {short_text(v)}" for name, v in pool.moderators.items())
@@ -121,10 +123,12 @@ class MetaAnalysisPlots(FitPlots):
         sort : bool
             Order the studies by their estimates, and not as in the table.
         """
-        spec, prob = self._spec, check_fraction("prob", prob)
+        spec = self._spec
+        prob = check_fraction("prob", prob)
         check_flag("exp", exp)
         check_flag("sort", sort)
-        found, response = meta.analyse(self._posterior, prob), plain(spec.recipe.response.text, 40)
+        found = meta.analyse(self._posterior, prob)
+        response = plain(spec.recipe.response.text, 40)
         if exp and (largest := np.abs(found.own).max()) > _LARGEST_LOG:
             raise BayesRegError(
                 f"exp=True is for log ratios, and the intervals of {spec.recipe.response.text!r} "
@@ -135,10 +139,12 @@ class MetaAnalysisPlots(FitPlots):
         headings, studies, pooled, new = (
             kinds == kind for kind in ("heading", "study", "pooled", "new study")
         )
-        depths, rows = np.cumsum(1 + 0.5 * (headings | pooled)), rows[studies]
+        depths = np.cumsum(1 + 0.5 * (headings | pooled))
+        rows = rows[studies]
         shrunken = mean_and_interval(found.true[:, rows], prob)
         if exp:
-            own, shrunken = np.exp(own), np.exp(shrunken)
+            own = np.exp(own)
+            shrunken = np.exp(shrunken)
 
         texts = intervals.as_text(np.vstack([own[~headings], shrunken]), exp)
         # A new study has an interval, and no estimate.

@@ -11,11 +11,11 @@ import pandas as pd
 
 from bayesreg.base.errors import BayesRegError, check_fraction
 from bayesreg.data.rows import Rows
+from bayesreg.numerics.thinning import thinned
 from bayesreg.plots import canvas, selection
 from bayesreg.plots.base import OBSERVED, predictive_groups
 from bayesreg.plots.canvas import Style, central_band, percent, plain, response_label
 from bayesreg.plots.survival import SurvivalPlots
-from bayesreg.posterior.penalised_fit import thinned
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -117,11 +117,10 @@ class PredictivePlots(SurvivalPlots):
         """
         self._spec.response.require_plot("shares")
         sample = self._replicate(data, by, prob, seed, _ROWS, _REPLICATES)
-        every, levels = (
-            np.vstack([sample.rows.response, sample.simulated]),
-            self._spec.family.levels,
-        )
-        present, x = np.unique(sample.groups), np.arange(len(levels))
+        every = np.vstack([sample.rows.response, sample.simulated])
+        levels = self._spec.family.levels
+        present = np.unique(sample.groups)
+        x = np.arange(len(levels))
         across = min(len(present), _ACROSS)
         down = -(-len(present) // across)
         size = canvas.WIDTH, 4.2 if down == 1 else 0.6 + 2.4 * down
@@ -165,7 +164,8 @@ class PredictivePlots(SurvivalPlots):
             The mass of the pointwise band in which a calibrated model's curve would lie.
         seed : int
         """
-        spec, prob = self._spec, check_fraction("prob", prob)
+        spec = self._spec
+        prob = check_fraction("prob", prob)
         spec.response.require_plot("calibration")
         everything = spec.rows_of(data, response=True)
         # Each trial of a binomial row is one binary outcome.
@@ -176,7 +176,8 @@ class PredictivePlots(SurvivalPlots):
         rng = np.random.default_rng([seed, 4])
         # ArviZ breaks ties by position, which misleads on a table that is sorted by its labels.
         order = rng.permutation(len(at))
-        at, place = at[order], place[order]
+        at = at[order]
+        place = place[order]
         labels = place % trials[at] < everything.response[at]
         rows = replace(everything.take(at), weights=None)
         p = self._simulate(rows, "mean", 2 * _REPLICATES, seed)
@@ -231,7 +232,8 @@ class PredictivePlots(SurvivalPlots):
         varied = [v[own] for v, own in pairs if own.sum() > 2 and np.ptp(v[own])]
         # One bandwidth, so that the curves differ only as the data do.
         densities = [canvas.density(v, bw=float(bandwidth), **kde)[:2] for v in varied]
-        (figure, (ax,)), grid = canvas.blank(), np.linspace(*view, 200)
+        (figure, (ax,)) = canvas.blank()
+        grid = np.linspace(*view, 200)
         for curve in densities[:: -(-len(densities) // _CURVES) or 1]:
             ax.plot(*curve, color="C0", linewidth=0.6, alpha=0.3)
         ax.plot(*observed, **OBSERVED)

@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.base.errors import BayesRegError
-from bayesreg.data.formulas.factors import labels_of
-from bayesreg.data.table import select
+from bayesreg.data.table import labels_of, select
 from bayesreg.diagnostics import residuals as quantiles
 from bayesreg.diagnostics.misfit import sample
 from bayesreg.plots import canvas, selection
@@ -32,7 +31,8 @@ def _draw_mean_and_sd(ax: Axes, x: np.ndarray, z: np.ndarray, apart: bool) -> No
     bins = x if apart else selection.quantile_bins(x, _IN_BIN, 3, _BINS)
     groups = pd.DataFrame({"x": x, "z": z}).groupby(bins)
     enough = groups.size() >= 3
-    at, (mean, sd) = groups.x.median()[enough], (groups.z.agg(f)[enough] for f in ("mean", "std"))
+    at = groups.x.median()[enough]
+    (mean, sd) = (groups.z.agg(f)[enough] for f in ("mean", "std"))
     joined: Style = {"linestyle": "" if apart else "-"}
     for sign in (-1, 1):
         ax.plot(at, mean + sign * sd, label="sd", **_SD | joined)
@@ -75,7 +75,8 @@ class ResidualPlots(FitPlots):
             Held-out rows; by default the training rows. At most 3,000 are sampled.
         seed : int
         """
-        spec, training = self._spec, data is None
+        spec = self._spec
+        training = data is None
         shown = spec.open(data).sample(x, option="x")
         rows = shown.rows
         at, _, sampled = selection.sample_observations(rows.counts, _ROWS, seed)
@@ -85,7 +86,8 @@ class ResidualPlots(FitPlots):
             # A group's effect has seen the row, so with it a right model would show a slope.
             means = self._simulate(rows.take(at).without_groups(), "mean", _DRAWS, seed)
             place = spec.response.fitted_positions(means.mean(axis=0))
-            place, levels = np.array([float(f"{value:.12g}") for value in place]), False
+            place = np.array([float(f"{value:.12g}") for value in place])
+            levels = False
             name = canvas.response_label(spec, spec.response.fitted_label)
             apart = "The fitted values leave out the group effects." if rows.groups else ""
             ax.set_xscale(spec.response.fitted_scale(place))

@@ -22,7 +22,9 @@ from bayesreg.model.terms.base import prefix_of
 from bayesreg.plots.canvas import plain
 from bayesreg.posterior.censoring.simulate_censoring import CensoringScheme
 
-_FEW_VALUES, _MOST_GROUPS, _PANELS = 6, 10, 40
+_FEW_VALUES = 6
+_MOST_GROUPS = 10
+_PANELS = 40
 
 
 class Chosen(NamedTuple):
@@ -82,13 +84,15 @@ def parameters(spec: Spec, wanted: Any, most: int = _PANELS) -> Chosen:
         # Scales are few and are where trouble shows first, so coefficients give way to them.
         coef = layout.indices("coef")
         rest = layout.overall[len(coef) :]
-        total, room = len(coef) + len(rest), max(most - len(rest), most // 2)
+        total = len(coef) + len(rest)
+        room = max(most - len(rest), most // 2)
         indices = np.concatenate([coef[:room], rest])[:most]
     else:
         keys = positions_by_name(spec)
         names = known_names("parameters", "parameter", wanted, keys)
         named = list(dict.fromkeys(index for name in names for index in keys[name]))
-        total, indices = len(named), np.array(named[:most])
+        total = len(named)
+        indices = np.array(named[:most])
     note = f"Showing {len(indices)} of {total:,} parameters; choose others with parameters=."
     return Chosen(
         indices, [layout.labels[s] for s in indices], note if total > len(indices) else ""
@@ -115,7 +119,8 @@ def sample_observations(
     if not total:
         raise BayesRegError("There is nothing to plot: every row has zero weight or no trials.")
     if total <= most:
-        unit, note = np.arange(total), ""
+        unit = np.arange(total)
+        note = ""
     else:
         unit = np.sort(np.random.default_rng([seed, 3]).choice(total, most, replace=False))
         note = f"A random {most:,} of {total:,} observations are shown."

@@ -15,7 +15,9 @@ from bayesreg.model.sources.base import InMemory
 from bayesreg.model.spec import Spec
 from bayesreg.plots.canvas import plain
 
-_COLOURS, _PANELS, _LISTED = 10, 36, 6
+_COLOURS = 10
+_PANELS = 36
+_LISTED = 6
 
 
 class Slice(NamedTuple):
@@ -125,7 +127,9 @@ def cut(
     predictors are held at their median or commonest value. The values of ``by`` get panels, and not
     colours, if they are too many or ``coloured`` is off.
     """
-    recipe, frame, counts = spec.recipe, sample.frame, sample.rows.counts
+    recipe = spec.recipe
+    frame = sample.frame
+    counts = sample.rows.counts
     named = dict.fromkeys([*panels, *([] if by is None else [by])])
     levels = {name: _curve_values(spec, frame[name], counts) for name in named}
     if by is not None and (count := len(levels[by][1])) > _COLOURS:
@@ -134,7 +138,8 @@ def cut(
                 f"by={by!r} has {count:,} levels, and at most {_COLOURS} colours can be told "
                 f"apart. Use panels={by!r}, or pass data= with the rows of a few."
             )
-        panels, by = tuple(named), None
+        panels = tuple(named)
+        by = None
     known = [recipe.known.column] if recipe.known and recipe.known.column else []
     known += recipe.observation.bounds.values()
     others = [name for name in dict.fromkeys([*recipe.kinds, *known]) if name not in (x, *named)]
@@ -151,7 +156,8 @@ def cut(
     own = [name for name in others if panels and follows(frame[name])]
     held = {name: _typical_value(spec, frame[name], counts) for name in others if name not in own}
     if not coloured:
-        panels, by = tuple(named), None
+        panels = tuple(named)
+        by = None
     places: dict[tuple[Any, ...], int] = {}
     slices = []
     for k, row in enumerate(first):

@@ -13,11 +13,11 @@ from bayesreg.data.rows import MU
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.spec import Spec
 from bayesreg.model.terms import Monotone, Term
+from bayesreg.numerics.thinning import thinned
 from bayesreg.plots import canvas, selection
 from bayesreg.plots.base import FitPlots, Names
 from bayesreg.plots.canvas import central_band, percent, plain
 from bayesreg.posterior import smooths as analysis
-from bayesreg.posterior.penalised_fit import thinned
 from bayesreg.posterior.smooths import Placed
 
 if TYPE_CHECKING:
@@ -54,13 +54,17 @@ def _training_values(spec: Spec, placed: Placed) -> np.ndarray:
 
 def _draw_curve(posterior: Posterior, placed: Placed, ax: Axes, prob: float) -> None:
     """Draw a smooth of one column: its mean, its pointwise band and a rug of the data."""
-    spline, seen = placed.term.spline, _training_values(posterior.spec, placed)[:, 0]
-    low, high = spline.low[0], spline.high[0]
+    spline = placed.term.spline
+    seen = _training_values(posterior.spec, placed)[:, 0]
+    low = spline.low[0]
+    high = spline.high[0]
     if spline.period:
         low = low if high - low <= spline.period else 0.0
-        high, seen = low + spline.period, low + (seen - low) % spline.period
+        high = low + spline.period
+        seen = low + (seen - low) % spline.period
     elif len(seen) and np.ptp(seen):
-        low, high = seen.min(), seen.max()
+        low = seen.min()
+        high = seen.max()
     grid = np.linspace(low, high, max(_GRID, 5 * spline.width))
     draws = placed.draws(posterior, grid[:, None])
     ax.fill_between(
@@ -76,8 +80,10 @@ def _draw_surface(posterior: Posterior, placed: Placed, ax: Axes, prob: float) -
     """Draw the posterior mean of a smooth of two columns as contours, near the data."""
     from scipy.spatial import KDTree
 
-    term, seen = placed.term, _training_values(posterior.spec, placed)
-    low, high = term.spline.low, term.spline.high
+    term = placed.term
+    seen = _training_values(posterior.spec, placed)
+    low = term.spline.low
+    high = term.spline.high
     mesh = np.meshgrid(*np.linspace(low, high, _MESH).T)
     grid = np.column_stack([side.ravel() for side in mesh])
     height = term.columns_of(placed.curve, grid) @ posterior.flat[:, placed.indices].mean(axis=0)

@@ -28,18 +28,27 @@ def _abbreviated(count: int) -> str:
 
 def comparison(table: pd.DataFrame) -> Figure:
     """Plot each model's difference from the best, beside its stacking weight or probability."""
-    by, verdict, at = table.attrs["by"], table.attrs["verdict"], np.arange(len(table))
+    by = table.attrs["by"]
+    verdict = table.attrs["verdict"]
+    at = np.arange(len(table))
     if by == "evidence":
-        values, label = table["log_bayes_factor"], "log Bayes factor against the best"
+        values = table["log_bayes_factor"]
+        label = "log Bayes factor against the best"
         errors = np.hypot(table["mcse"], table["mcse"][values.idxmax()]) * (values < 0)
-        share, name, bars = "probability", "posterior probability", "Monte Carlo errors"
+        share = "probability"
+        name = "posterior probability"
+        bars = "Monte Carlo errors"
     else:
-        values, errors = table["elpd_diff"], table["dse"]
+        values = table["elpd_diff"]
+        errors = table["dse"]
         label = f"{_SCORES[by]} log score less the best"
-        share, name, bars = "weight", "stacking weight", "paired standard errors"
+        share = "weight"
+        name = "stacking weight"
+        bars = "paired standard errors"
     panels = 2 if share in table else 1
     figure, axes = canvas.blank((canvas.WIDTH, 1.4 + 0.35 * len(table)), panels, panels)
-    ax, centres = axes[0], values.to_numpy()[:, None]
+    ax = axes[0]
+    centres = values.to_numpy()[:, None]
     # A model that has no error still has its estimate.
     reach = np.column_stack([0 * at, -errors, errors])
     hollow = {"linewidth": 3, "markersize": 6, "markerfacecolor": "white"}
@@ -62,7 +71,9 @@ def comparison(table: pd.DataFrame) -> Figure:
 def asymptotics(table: pd.DataFrame) -> Figure:
     """Plot the distances to the MLE and its Gaussian, and Laplace's error, against the rows."""
     figure, (points, shape, laplace) = canvas.blank((canvas.WIDTH + 2, 3.3), 3, 3)
-    size, ok, shift = table.index.to_numpy(), table["laplace_ok"], table["laplace_shift"]
+    size = table.index.to_numpy()
+    ok = table["laplace_ok"]
+    shift = table["laplace_shift"]
     entries: dict[str, dict[str, Any]] = {
         "MAP": {"color": "C0", "marker": "s", "markersize": 4},
         "posterior mean": {"color": "C1", "marker": "o", "markersize": 4},

@@ -56,12 +56,14 @@ class SurvivalPlots(FitPlots):
         data, prob, seed
             As for `ppc`.
         """
-        family, response = self._spec.family, self._spec.response
+        family = self._spec.family
+        response = self._spec.response
         response.require_plot("survival")
         rows, replicates, groups, names, description, sampled = self._replicate(
             data, by, prob, seed, _ROWS, _REPLICATES
         )
-        observed, (entry, latest) = RecordedResponses.of(rows), truncation(family, rows)
+        observed = RecordedResponses.of(rows)
+        (entry, latest) = truncation(family, rows)
         rng = np.random.default_rng([seed, 10])
         right_only = bool(((observed.least == observed.most) | np.isinf(observed.most)).all())
         right_only = right_only and len(np.unique(latest)) == 1
@@ -70,11 +72,10 @@ class SurvivalPlots(FitPlots):
         start = 0.0 if 0 <= ends.min() < 0.25 * ends.max() else ends.min() - 0.02 * np.ptp(ends)
         emptied = ""
         for k in np.unique(groups):
-            own, colour = groups == k, f"C{k}"
-            record, bounds = (
-                RecordedResponses._make(v[own] for v in observed),
-                (entry[own], latest[own]),
-            )
+            own = groups == k
+            colour = f"C{k}"
+            record = RecordedResponses._make(v[own] for v in observed)
+            bounds = (entry[own], latest[own])
             last = np.where(np.isinf(record.most), record.y, record.most).max()
             grid = np.linspace(start, last, _GRID)
             if len(np.unique(record.y)) < _GRID:

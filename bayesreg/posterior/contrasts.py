@@ -28,7 +28,8 @@ class Probability(float):
     def __new__(cls, value: float, mcse: float = 0.0, method: str = "") -> Self:
         """Attach the Monte Carlo error and the method."""
         self = super().__new__(cls, value)
-        self.mcse, self.method = mcse, method
+        self.mcse = mcse
+        self.method = method
         return self
 
     @property

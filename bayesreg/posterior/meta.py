@@ -66,7 +66,8 @@ def _checked_rows(spec: Spec) -> Rows:
 
 def _nested_levels(posterior: Posterior, rows: Rows) -> list[Level]:
     """The mean's group terms, finest first; an error unless they are nested intercepts."""
-    spec, levels = posterior.spec, []
+    spec = posterior.spec
+    levels = []
     for term, columns, block in zip(
         spec.recipe.groups, rows.groups, spec.group_priors, strict=True
     ):

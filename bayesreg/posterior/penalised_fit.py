@@ -38,16 +38,20 @@ def _group_columns(posterior: Posterior, rows: Rows, parameter: str = MU) -> tup
 
     Both are rescaled so that the effects have a standard normal prior.
     """
-    parts, starts = [], []
+    parts = []
+    starts = []
     blocks = dict(zip(posterior.spec.recipe.group_terms, posterior.spec.group_priors, strict=True))
     for columns in (columns for columns in rows.groups if columns.parameter == parameter):
         block = blocks[columns.term or 0]
-        first, level, z = block.first, columns.codes, columns.values
+        first = block.first
+        level = columns.codes
+        z = columns.values
         factor = block.covariance_factor(thinned(posterior.flat, 200))
         # A root of the mean covariance, which may be too nearly singular to be factorised itself.
         root = np.linalg.qr(factor.mT.reshape(-1, z.shape[1]), mode="r").T / np.sqrt(len(factor))
         used, place = np.unique(level, return_inverse=True)
-        count, width = len(block.dim[1]), z.shape[1]
+        count = len(block.dim[1])
+        width = z.shape[1]
         means = posterior.flat[:, first : first + width * count].mean(axis=0).reshape(width, count)
         known = means[:, np.minimum(used, count - 1)] * (used < count)
         starts.append(np.linalg.solve(root, known).T.ravel())
@@ -71,7 +75,8 @@ def _dense_design(
     shrinks to a learned scale is penalised, and there is an intercept. This is the only place where
     a `PenalisedFit` of the first formula takes its dense columns from the model.
     """
-    spec, width = posterior.spec, posterior.spec.layout.mu_width
+    spec = posterior.spec
+    width = posterior.spec.layout.mu_width
     x = predictors.dense(spec.layout, rows, below=width)[1]
     draws = posterior.flat[:, :width]
     coef = draws.mean(axis=0)
@@ -83,24 +88,28 @@ def _dense_design(
         root = np.vstack([root, normal.matrix])
         residual = np.append(residual, normal.matrix @ coef - normal.target)
     elif not priors and spec.layout.additive and not spec.recipe.design.intercept:
-        x, root = np.column_stack([x, np.ones(len(x))]), np.pad(root, ((0, 0), (0, 1)))
+        x = np.column_stack([x, np.ones(len(x))])
+        root = np.pad(root, ((0, 0), (0, 1)))
     if not len(spec.layout.indices("basis")):
         return x, root, residual
-    (indices, every), draws = predictors.dense(spec.layout, rows), thinned(posterior.flat, 1000)
+    (indices, every) = predictors.dense(spec.layout, rows)
+    draws = thinned(posterior.flat, 1000)
     for block in spec.blocks:
         own = np.isin(indices, block.indices)
         if own.any() and (ridge := block.as_ridge(every[:, own], draws, priors)):
             columns, means, sds = ridge
             penalised = np.isfinite(sds)
             root = linalg.block_diag(root, np.diag(1 / sds)[penalised])
-            x, residual = np.hstack([x, columns]), np.append(residual, (means / sds)[penalised])
+            x = np.hstack([x, columns])
+            residual = np.append(residual, (means / sds)[penalised])
     return x, root, residual
 
 
 def _central_values(posterior: Posterior, rows: Rows) -> Values:
     """Each row's distribution parameters at the posterior mean; scalars take their medians."""
     layout = posterior.spec.layout
-    middle, scalars = posterior.flat.mean(axis=0), layout.indices("family")
+    middle = posterior.flat.mean(axis=0)
+    scalars = layout.indices("family")
     middle[scalars] = np.median(posterior.flat[:, scalars], axis=0)
     return predictors.values(layout, rows, middle[None])
 
@@ -141,8 +150,10 @@ class PenalisedFit:
         coefficient is free unless it shrinks to a learned scale, and there is an intercept: then
         only the formula's shape can be wrong.
         """
-        family, values = family or posterior.spec.family, _central_values(posterior, rows)
-        eta, auxiliary = values[ETA][:, 0], {name: values[name] for name in family.parameters}
+        family = family or posterior.spec.family
+        values = _central_values(posterior, rows)
+        eta = values[ETA][:, 0]
+        auxiliary = {name: values[name] for name in family.parameters}
         linear = predictors.tangent(posterior.spec.layout, rows, posterior.flat.mean(axis=0))
         x, root, residual = _dense_design(posterior, linear, priors)
         weight = np.sqrt(fisher.information(family, values).mean())
@@ -162,14 +173,16 @@ class PenalisedFit:
             return {}
         if LEAST in rows.known:
             posterior, rows = impute_censored(posterior, rows)
-        family, fits = families.get("bernoulli"), {}
+        family = families.get("bernoulli")
+        fits = {}
         for parameter, (value, logits) in events_of(_central_values(posterior, rows)).items():
             x = np.ones((len(rows), 1))
             eta = (x * logits)[:, 0].clip(-30, 30)
             if parameter in rows.parameters:
                 x = np.hstack([x, rows.fixed(parameter).x])
             events = Rows.of(rows.index, x, 1.0 * (rows.response == value), rows.weights)
-            dense, groups = x @ orthonormal(x / 2), _group_columns(posterior, rows, parameter)
+            dense = x @ orthonormal(x / 2)
+            groups = _group_columns(posterior, rows, parameter)
             fits[parameter] = cls(family, events, eta, {}, dense, dense[:0], np.zeros(0), *groups)
         return fits
 
@@ -349,7 +362,8 @@ class PenalisedFit:
 
     def simulated(self, eta: np.ndarray, rng: np.random.Generator) -> Rows:
         """The rows with responses drawn at one ``eta``, and censored as the observed ones were."""
-        rows, y = self.rows, self.family.simulate(rng, self.values(eta[:, None]))[:, 0]
+        rows = self.rows
+        y = self.family.simulate(rng, self.values(eta[:, None]))[:, 0]
         if LEAST not in rows.known:
             return replace(rows, y=y)
         record = CensoringScheme(self.family, rows, rng).record(y)

@@ -40,7 +40,8 @@ def _map(spec: Spec, near: likelihood.Guess | None) -> Point:
             spec, f"the prior density of {name!r} is unbounded at the edge of its range"
         )
     density = Route(spec).density(rows=False).for_map()
-    mode, kinks = search.find(spec, density, 1e-8 if near else 1e-14, near)[0], search.kinks(spec)
+    mode = search.find(spec, density, 1e-8 if near else 1e-14, near)[0]
+    kinks = search.kinks(spec)
     if not mode.converged:
         return _missing(spec, "Newton's method found no maximum of the posterior density")
     theta = density.theta(mode.point)[0]
@@ -51,11 +52,13 @@ def _map(spec: Spec, near: likelihood.Guess | None) -> Point:
 
 def _least_squares(spec: Spec) -> np.ndarray:
     """Least squares from the R factor, refined once with residuals in extended precision."""
-    moments, rows = spec.moments, spec.rows
+    moments = spec.moments
+    rows = spec.rows
     coef, residual = moments.least_squares
     if rows is not None and rows.x.size < 1e6:
-        x, r = rows.x.astype(np.longdouble), moments.r[:-1, :-1]
-        errors = rows.response - (0 if rows.offset is None else rows.offset) - x @ coef
+        x = rows.x.astype(np.longdouble)
+        r = moments.r[:-1, :-1]
+        errors = rows.less_offset(rows.response) - x @ coef
         weights = rows.counts / rows.known.get("sigma", 1) ** 2
         half = linalg.solve_triangular(r, ((weights * errors) @ x).astype(float), trans="T")
         # The correction squares the condition number, so it is safe only if that stays in range.
@@ -81,7 +84,8 @@ def _likeliest(spec: Spec, guess: likelihood.Guess) -> newton.Mode:
         modes.append(likelihood.maximise(spec.curvature, likelihood.Guess(theta, basis), layout))
     if spec.family.noise in layout.scalars:
         # With heavy tails the likelihood has poles, where a few rows are fitted exactly.
-        at, least = layout.scalars[str(spec.family.noise)], np.log(1e-13 * spec.scales.spread)
+        at = layout.scalars[str(spec.family.noise)]
+        least = np.log(1e-13 * spec.scales.spread)
         modes = [m._replace(converged=m.converged and m.point[at] > least) for m in modes]
     return max(modes, key=lambda mode: (mode.converged, round(mode.value, 6)))
 
@@ -101,8 +105,10 @@ def _mle(spec: Spec, near: likelihood.Guess | None) -> Point:
     reason = identifiability.collinearity(spec)
     if reason := reason or identifiability.separation(spec):
         return _missing(spec, reason)
-    family, layout = spec.family, spec.layout
-    theta, reason = _missing(spec, "").theta, ""
+    family = spec.family
+    layout = spec.layout
+    theta = _missing(spec, "").theta
+    reason = ""
     if identifiability.exact_in_logs(spec) or (
         family.additive
         and family.parameters
@@ -124,9 +130,11 @@ def _mle(spec: Spec, near: likelihood.Guess | None) -> Point:
     if family.cuts and (np.diff(theta[layout.indices("family")]) < 0).any():
         return _missing(spec, "a level of the response has no rows")
     for name in family.parameters if not family.categorical else ():
-        indices, sizes = np.array([layout.scalars.get(name)]), np.ones(1)
+        indices = np.array([layout.scalars.get(name)])
+        sizes = np.ones(1)
         if name in layout.links:
-            indices, sizes = layout.coefficients(name), spec.moments.part(name).rms[:-1]
+            indices = layout.coefficients(name)
+            sizes = spec.moments.part(name).rms[:-1]
         if (running := np.abs(mode.step[indices]) * sizes > 0.05).any():
             theta[indices[running]] = np.nan
             reason = f"the likelihood keeps rising as {name} runs to its limit"
@@ -149,10 +157,13 @@ def point(posterior: Posterior, kind: str) -> Point:
     """One point estimate of theta: the ``"map"``, ``"mle"``, ``"mean"`` or ``"median"``."""
     if kind in ("mean", "median"):
         return Point(getattr(np, kind)(posterior.flat, axis=0))
-    spec, flat, near = posterior.spec, posterior.flat, None
+    spec = posterior.spec
+    flat = posterior.flat
+    near = None
     if spec.needs_passes:
         # Each step is a pass over the table, and from the draws' centre a few are enough.
-        mean, distinct = flat.mean(axis=0), len(np.unique(flat[:, 0]))
+        mean = flat.mean(axis=0)
+        distinct = len(np.unique(flat[:, 0]))
         if distinct > 2 * len(mean):
             near = likelihood.Guess(mean, r_factor(flat - mean).T / np.sqrt(len(flat)))
     return posterior.points.get(kind) or of_spec(spec, kind, near)

@@ -38,7 +38,8 @@ class _Totals:
 
     def __init__(self, units: SampledUnits) -> None:
         """Work out each sampling unit's stratum, and its scale in the design-based variance."""
-        self.units, (stratum, self._repeats) = units, units.per_unit()
+        self.units = units
+        (stratum, self._repeats) = units.per_unit()
         self._stratum = np.append(stratum, np.arange(len(units.sizes)))
         factor = scores.bessel_factor(units.sizes)
         self._scale = np.sqrt(np.append(self._repeats, units.emptied) * factor[self._stratum])
@@ -71,11 +72,13 @@ class RowSampling:
     @single_threaded
     def __init__(self, posterior: Posterior) -> None:
         """Linearise the fit, to relate the sampling units' scores to the posterior draws."""
-        spec, theta = posterior.spec, posterior.flat
+        spec = posterior.spec
+        theta = posterior.flat
         self._fit = fit = scores.Linearisation(
             spec, theta, sampled_units(spec), spec.training.counts
         )
-        self._totals, self._scores = _Totals(fit.units), fit.weights * fit.scores
+        self._totals = _Totals(fit.units)
+        self._scores = fit.weights * fit.scores
         # Draws relate to the gradient by (H + P)^-1. Where H + P is the identity, the symmetric
         # roots of their covariance and of the gradient's therefore have the same axes.
         precision = scores.positive_part(fit.fitted_curvature() + fit.prior)
@@ -106,7 +109,8 @@ class RowSampling:
         draws) in a sparse factor and a dense one.
         """
         if by_rows not in self._multipliers:
-            rng, count = np.random.default_rng([self._seed, int(by_rows)]), len(totals)
+            rng = np.random.default_rng([self._seed, int(by_rows)])
+            count = len(totals)
             distinct = min(count, _MULTIPLIERS)
             shared = rng.permutation(count) % distinct
             signs = sparse.csr_array((rng.choice([-1.0, 1.0], count), shared, np.arange(count + 1)))
@@ -123,7 +127,8 @@ class RowSampling:
 
         ``deviations`` holds each row's weighted deviation from the average.
         """
-        totals, fit = self._totals.of(deviations), self._fit
+        totals = self._totals.of(deviations)
+        fit = self._fit
         shared = fit.gradient(self._scores * self._totals.transposed(totals)) @ self._loadings
         moves = fit.moves(self._loadings @ (self._remainder @ shared))
         rest = totals - self._totals.of((self._scores * moves).sum(axis=0))
@@ -146,7 +151,8 @@ class RowSampling:
         of_strata = np.bincount(units.stratum, shares) / units.sizes
         leverage = np.clip(of_units - of_strata[stratum], 0, degrees.MOST_LEVERAGE)
         draws = self._draws(shares * deviations / np.sqrt(1 - leverage)[units.codes])
-        at, ones = np.flatnonzero(shares), np.ones(len(shares))
+        at = np.flatnonzero(shares)
+        ones = np.ones(len(shares))
         standard = deviations[at] / np.sqrt(shares @ deviations**2)
         noise = Noise.estimate(standard, ones[at], shares[at], units.take(at))
         noise = noise._replace(information=ones)
@@ -171,7 +177,8 @@ class RowSampling:
         has the right spread. Draws with ``bounds`` of (0, 1) or (0, inf) move on the logit or the
         log scale. All keep their mean.
         """
-        count, noise = len(self._fit.weights), np.zeros((*values.shape[:-1], len(self._standard)))
+        count = len(self._fit.weights)
+        noise = np.zeros((*values.shape[:-1], len(self._standard)))
         shares = np.bincount(at, weights / weights.sum(), count)
         for index in np.ndindex(values.shape[:-1]):
             own = values[index]

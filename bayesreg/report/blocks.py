@@ -109,7 +109,8 @@ class Table:
         flags = np.zeros(len(frame), bool) if marked is None else np.asarray(marked, bool)
         # A marked row is never the one that is cut.
         at = np.sort(np.argsort(~flags, kind="stable")[:most])
-        shown, places = frame.iloc[at], digits or {}
+        shown = frame.iloc[at]
+        places = digits or {}
 
         def cell(row: dict[Any, Any], column: Any) -> str:
             """The text of one value, rounded to its column's digits or to its row's scale."""

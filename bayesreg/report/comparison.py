@@ -42,7 +42,8 @@ def _one_model(findings: Mapping[str, Findings]) -> bool:
 
 def rank(findings: Mapping[str, Findings], compare: Callable[..., pd.DataFrame]) -> Rankings:
     """Rank the fits by test score, leave-one-out score and evidence, or say why one is lacking."""
-    fits, rankings = {name: one.fit for name, one in findings.items()}, {}
+    fits = {name: one.fit for name, one in findings.items()}
+    rankings = {}
     for by, field in (("test", "test_score"), ("loo", "loo"), ("evidence", "evidence")):
         if by != "test" and _one_model(findings):
             rankings[by] = Outcome(reason="These are fits of one and the same model.")
@@ -62,7 +63,9 @@ def _agreement(findings: Mapping[str, Findings]) -> Answer:
     """
     order = {"exact": 0, "nuts": 1}
     base = min(findings, key=lambda name: order.get(findings[name].fit.method, 2))
-    reference, lines, close = findings[base].summary, [], True
+    reference = findings[base].summary
+    lines = []
+    close = True
     for name, one in findings.items():
         if name != base:
             shift = ((one.summary["mean"] - reference["mean"]) / reference["sd"]).abs().max()
@@ -98,10 +101,12 @@ def _merged_answer(key: str, verdicts: Mapping[str, list[Answer]], fine: str) ->
     ``key`` names the question. The result has the worst of their grades, and a line for each model
     that is not good. ``fine`` is the reply if all are good.
     """
-    grade, lines = "good", []
+    grade = "good"
+    lines = []
     for name, answers in verdicts.items():
         answer = next(each for each in answers if each.key == key)
-        grade, details = max(grade, answer.grade, key=_GRADES.index), answer.details
+        grade = max(grade, answer.grade, key=_GRADES.index)
+        details = answer.details
         if key == "fits":  # Of a misfit, the opening repeats only the likeliest cause.
             details = details[:1] if answer.grade == "bad" else ()
         if answer.grade != "good":
@@ -183,7 +188,8 @@ def _blocks(findings: Mapping[str, Findings], rankings: Rankings, plots: bool) -
         )
     if names := [name for one in findings.values() for name in _slopes(one.spec)]:
         posteriors = {name: one.fit._posterior for name, one in findings.items()}
-        caption, prob = "The slopes of each model.", next(iter(findings.values())).prob
+        caption = "The slopes of each model."
+        prob = next(iter(findings.values())).prob
         yield pictures.draw("forest", caption, forests.coefficients, posteriors, names, prob)
 
 

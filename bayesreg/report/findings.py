@@ -55,9 +55,11 @@ def attempt(call: Callable[..., Any], *args: Any, **options: Any) -> Outcome:
     """
     with collecting() as cautions:
         try:
-            value, reason = call(*args, **options), ""
+            value = call(*args, **options)
+            reason = ""
         except BayesRegError as refusal:
-            value, reason = None, str(refusal)
+            value = None
+            reason = str(refusal)
     return Outcome(value, reason, tuple(dict.fromkeys(map(str, cautions))))
 
 
@@ -120,7 +122,8 @@ def _effects(fit: Fit, names: list[str], prob: float) -> Outcome:
 
     At most 12 are computed, and fewer on a large table. The outcome's notes name those left out.
     """
-    spec, most = fit.model._spec, MOST_EFFECTS
+    spec = fit.model._spec
+    most = MOST_EFFECTS
     # The predictions that an effect takes in each row; a short cut needs none for a single mean.
     cells = len(fit.model.levels or ()) or int(not fit._posterior.shortcuts)
     if fit.model.in_memory and cells:
@@ -185,7 +188,9 @@ def gather(
     held-out rows, and ``checks`` keywords of ``fit.ppc``. ``suggest`` also fits candidate better
     models, with ``progress`` shown.
     """
-    model, summary, asked = fit.model, fit.summary(prob=prob), checks or {}
+    model = fit.model
+    summary = fit.summary(prob=prob)
+    asked = checks or {}
 
     def held_out(call: Callable[..., Any], **options: Any) -> Outcome:
         """Attempt an analysis of the test rows, if there are any."""

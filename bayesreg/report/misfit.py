@@ -90,16 +90,21 @@ def failures(findings: Findings) -> list[Failure]:
     """Every failed goodness-of-fit check, in words and with a remedy; likeliest cause first."""
     found = []
     for rows, table in tables(findings).items():
-        start, attrs = "" if rows == "training" else "In the held-out rows: ", table.attrs
+        start = "" if rows == "training" else "In the held-out rows: "
+        attrs = table.attrs
         for label, check in zip(table.index, attrs["failed"], strict=False):
-            words, remedy = start + attrs["findings"][label], attrs["remedies"][label]
+            words = start + attrs["findings"][label]
+            remedy = attrs["remedies"][label]
             found.append(Failure(rows, label, words, remedy, check["blames_rows"]))
     for rows, table in simulations(findings).items():
         for key, check in table[failed(findings, table)].iterrows():
-            statistic, where, remedy = str(key), "", "Try another family or predictor."
+            statistic = str(key)
+            where = ""
+            remedy = "Try another family or predictor."
             if isinstance(key, tuple):
                 by = table.index.names[0]
-                statistic, where = key[1], f" with {by} = {key[0]}"
+                statistic = key[1]
+                where = f" with {by} = {key[0]}"
                 remedy = (
                     f"Let the model differ by {by}, with a term, an interaction or a group term."
                 )

@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 # Half as many pixels again as a screen's inch, so that the text stays sharp.
-_DPI, _CSS_DPI = 144, 96
+_DPI = 144
+_CSS_DPI = 96
 MOST_PANELS = 9
 MOST_CURVES = 2
 
@@ -81,7 +82,8 @@ def _by_parameter(findings: Findings, file: str, caption: str, plot: Any, **opti
 
     Of more, it shows the first seven and the last two, which are usually scales such as sigma.
     """
-    names, total = list(findings.overall.index), len(findings.summary)
+    names = list(findings.overall.index)
+    total = len(findings.summary)
     if len(names) > MOST_PANELS:
         del names[MOST_PANELS - 2 : -2]
     if len(names) < total:
@@ -91,7 +93,8 @@ def _by_parameter(findings: Findings, file: str, caption: str, plot: Any, **opti
 
 def effects(findings: Findings) -> Iterator[Block]:
     """Pictures of the predictions along the first predictors."""
-    model, plot = findings.fit.model, findings.fit.plot.predictions
+    model = findings.fit.model
+    plot = findings.fit.plot.predictions
     rows, words = (findings.test, "held-out") if model.n_rows is None else (None, "training")
     caption = f"Predictions along {{}}, over the {words} rows."
     if len(model.predictors) > 1:
@@ -104,7 +107,8 @@ def effects(findings: Findings) -> Iterator[Block]:
 
 def estimates(findings: Findings) -> Iterator[Block]:
     """Pictures of the parameters' intervals, and of any smooths and group effects."""
-    plot, prob = findings.fit.plot, findings.prob
+    plot = findings.fit.plot
+    prob = findings.prob
     # The intercept is often on another scale, and would squeeze the rest into dots.
     names = [name for name in findings.overall.index if name != "Intercept"]
     yield draw("forest", "Means and intervals.", plot.forest, names or None, prob=prob)
@@ -125,7 +129,9 @@ def points(findings: Findings) -> Iterator[Block]:
 
 def checks(findings: Findings) -> Iterator[Block]:
     """Pictures of the residuals, then of the data against simulations from the fit."""
-    plot, response, prob = findings.fit.plot, findings.spec.response, findings.prob
+    plot = findings.fit.plot
+    response = findings.spec.response
+    prob = findings.prob
     data = {"training": None, "held-out": findings.test}
     if tables := misfit.tables(findings):
         rows = next(iter(tables))
@@ -142,7 +148,8 @@ def checks(findings: Findings) -> Iterator[Block]:
     for rows in simulated:
         caption = f"The {rows} rows against data simulated from the fit."
         yield draw(f"ppc-{rows}", caption, plot.ppc, data[rows], prob=prob)
-    first, last = simulated[0], simulated[-1]
+    first = simulated[0]
+    last = simulated[-1]
     for method in response.plots_by_predictor():
         caption = f"The {first} rows against simulated data, by {{}}."
         yield from _along(

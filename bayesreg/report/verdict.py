@@ -48,7 +48,8 @@ def _problems(findings: Findings, *kinds: Kind) -> list[str]:
 
 def converged(findings: Findings) -> Answer:
     """The report's answer to "Did it converge?": whether the draws represent the posterior."""
-    fit, modes = findings.fit, _problems(findings, "modes")
+    fit = findings.fit
+    modes = _problems(findings, "modes")
     if draws := _problems(findings, "draws"):
         reply = "No. The numbers below may be wrong, whatever the quality of the model."
         return Answer("converged", "bad", reply, draws + modes)
@@ -72,7 +73,8 @@ def converged(findings: Findings) -> Answer:
 def _accuracy(findings: Findings) -> Iterator[str]:
     """Sentences on how much the model explains, and on how well it predicts held-out rows."""
     if r2 := findings.r2:
-        share, of = r2.value["mean"], r2.value.attrs["of"]
+        share = r2.value["mean"]
+        of = r2.value.attrs["of"]
         sentence = f"The model explains about {share:.0%} of {of} (Bayesian R²)."
         yield from findings.spec.response.recording.r2_headline(sentence, r2.notes)
     if (values := findings.metrics.value) is None:
@@ -114,7 +116,8 @@ def _unjudged(findings: Findings) -> tuple[str, str] | None:
 
 def fits(findings: Findings) -> Answer:
     """The report's answer to "Does it fit?", from the goodness-of-fit and predictive checks."""
-    total, bad = misfit.count(findings), misfit.failures(findings)
+    total = misfit.count(findings)
+    bad = misfit.failures(findings)
     extra = [
         *_accuracy(findings),
         *(f"Training rows: {note}" for note in findings.training_misfit.notes),
@@ -141,7 +144,8 @@ def fits(findings: Findings) -> Answer:
 
 def _about_priors(findings: Findings) -> list[str]:
     """Advice to check the priors, if there are signs that they decide part of the answer."""
-    signs, spec = [], findings.spec
+    signs = []
+    spec = findings.spec
     if (reason := findings.missing_points.get("mle")) and not spec.layout.penalised:
         sentence = f"The data alone do not settle every parameter: {reason}."
         signs += spec.response.missing_mle_caution(sentence, findings.points.value["mle"].isna())
@@ -178,7 +182,8 @@ def _steps(findings: Findings) -> Iterator[str]:
 
 def of(findings: Findings) -> list[Answer]:
     """Answer the three questions for one fit: whether it converged, whether it fits, what to do."""
-    first, second = converged(findings), fits(findings)
+    first = converged(findings)
+    second = fits(findings)
     priors = _problems(findings, "prior", "undetermined")
     if _problems(findings, "draws"):
         # Misfit and influence are measured on the draws, so they must wait for good ones.
@@ -187,7 +192,8 @@ def of(findings: Findings) -> list[Answer]:
         reply = "Do not use these estimates yet. Fit again, with the remedy given above."
         return [first, second, Answer("next", "bad", reply, priors)]
     # The priors come first, since one that is too tight also causes misfit.
-    steps, grade = [*(priors or _about_priors(findings)), *_steps(findings)], "bad"
+    steps = [*(priors or _about_priors(findings)), *_steps(findings)]
+    grade = "bad"
     if _problems(findings, "modes"):
         reply = "Settle which mode to believe, as advised above."
     elif priors:
@@ -195,11 +201,14 @@ def of(findings: Findings) -> list[Answer]:
     elif second.grade == "bad":
         reply = "Improve the model before relying on it."
     elif unjudged := _unjudged(findings):
-        grade, reply = "caution", f"Check the fit {unjudged[1]}."
+        grade = "caution"
+        reply = f"Check the fit {unjudged[1]}."
     elif steps:
-        grade, reply = "caution", "Look into the following before relying on it."
+        grade = "caution"
+        reply = "Look into the following before relying on it."
     else:
-        grade, reply = "good", "Nothing. These checks found no reason to change it."
+        grade = "good"
+        reply = "Nothing. These checks found no reason to change it."
         if findings.test is None and not findings.loo:
             steps = ["It has not been scored out of sample; pass held-out rows for that."]
     return [first, second, Answer("next", grade, reply, steps)]

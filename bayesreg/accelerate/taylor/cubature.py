@@ -49,11 +49,10 @@ def rule(count: int, degree: int) -> Rule:
     basis = hermite_e.hermevander(nodes, size - 1)
     single = basis * (weights / weights.sum())[:, None] / factorials
     monomials = np.array([np.pad(hermite_e.herme2poly(e), (0, size))[:size] for e in np.eye(size)])
-    series, orders = (
-        reduce(np.kron, [single] * count),
-        np.array([*product(range(size), repeat=count)]),
-    )
-    low, own = orders.sum(axis=1) <= degree, paths(count, degree)
+    series = reduce(np.kron, [single] * count)
+    orders = np.array([*product(range(size), repeat=count)])
+    low = orders.sum(axis=1) <= degree
+    own = paths(count, degree)
     powers = series[:, low] @ reduce(np.kron, [monomials] * count)[low]
     places = [0, *(sum(size ** (count - 1 - k) for k in path) for path in own)]
     rest = series[:, ~low] * np.sqrt(factorials[orders[~low]].prod(axis=1))
@@ -65,14 +64,17 @@ class Cubature:
 
     def __init__(self, axes: WhiteningBasis, draws: np.ndarray) -> None:
         """Whiten the posterior ``draws`` in the basis ``axes``, and keep a float32 copy."""
-        self.axes, self.z = axes, (axes.linked(draws) - axes.centre) @ axes.inverse.T
+        self.axes = axes
+        self.z = (axes.linked(draws) - axes.centre) @ axes.inverse.T
         self.singles = np.ascontiguousarray(self.z.T, dtype=np.float32)
 
     @cached_property
     def moments(self) -> Polynomial:
         """The draws' moments up to the third."""
-        parts, count = self.axes.parts, len(self.z)
-        moments, each = Polynomial.constant(self.z.shape[1]), np.full(count, 1 / count)
+        parts = self.axes.parts
+        count = len(self.z)
+        moments = Polynomial.constant(self.z.shape[1])
+        each = np.full(count, 1 / count)
         units = [np.ascontiguousarray(self.z[:, part].T) for part in parts]
         moments.add(parts, units, dict.fromkeys(paths(len(parts), 3), each))
         return moments.symmetric()
@@ -82,7 +84,8 @@ class Cubature:
         """A bound on the mean of a scaled higher term: 1, or more if some direction has a high
         kurtosis. The kurtosis less 3 is a quadratic form in the direction's outer product.
         """  # noqa: D205
-        z, size = self.singles, len(self.singles)
+        z = self.singles
+        size = len(self.singles)
         second = (z @ z.T / z.shape[1]).astype(float)
 
         def excess(flat: np.ndarray) -> np.ndarray:
@@ -105,13 +108,16 @@ class Grid:
     def __init__(self, cubature: Cubature, rows: Rows, degree: int = 3) -> None:
         """Find the posterior mean, sd and direction of each row's linear predictors."""
         axes = cubature.axes
-        self.cubature, self.rule = cubature, rule(len(axes.parts), degree)
-        self.centres, (self.units, self.sds) = axes.predictors(rows), axes.directions(rows)
+        self.cubature = cubature
+        self.rule = rule(len(axes.parts), degree)
+        self.centres = axes.predictors(rows)
+        (self.units, self.sds) = axes.directions(rows)
         self.known = {name: values[:, None] for name, values in rows.known.items()}
 
     def at(self, t: Any) -> dict[str, Any]:
         """Each row's likelihood parameters, with their predictors ``t`` sds from the mean."""
-        axes, values = self.cubature.axes, dict(self.known)
+        axes = self.cubature.axes
+        values = dict(self.known)
         for name, centre, sd, own in zip(axes.positions, self.centres, self.sds, t, strict=True):
             if name in axes.layout.scalars:
                 linked = centre[0] + sd[0] * own
@@ -133,7 +139,8 @@ class Grid:
 
         The first column is 1, and the others follow `Rule.paths`.
         """
-        moments, parts = self.cubature.moments, self.cubature.axes.parts
+        moments = self.cubature.moments
+        parts = self.cubature.axes.parts
         singles = [each.astype(np.float32) for each in self.units]
         table = np.ones((1 + len(self.rule.paths), len(self.sds[0])))
         for row, path in enumerate(self.rule.paths, 1):

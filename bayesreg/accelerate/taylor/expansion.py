@@ -16,8 +16,10 @@ _BLOCK_CELLS = 1 << 16
 
 def expand(axes: WhiteningBasis, rows: Rows) -> tuple[Polynomial, np.ndarray]:
     """The cubic Taylor expansion of the rows' log-likelihood, and each row's error 2.5 sds out."""
-    names, size = (ETA, *axes.family.parameters), len(axes.indices)
-    every, scales = paths(len(names), 3), tuple(axes.links.items())
+    names = (ETA, *axes.family.parameters)
+    size = len(axes.indices)
+    every = paths(len(names), 3)
+    scales = tuple(axes.links.items())
 
     def logpdf(y: np.ndarray, values: Values) -> np.ndarray:
         """Each row's log density, from parameter values on the scales of their links."""
@@ -27,9 +29,11 @@ def expand(axes: WhiteningBasis, rows: Rows) -> tuple[Polynomial, np.ndarray]:
     wanted = tuple(tuple(names[k] for k in path) for path in every)
     derivatives = axes.family.linked_partials(rows.response, values, wanted, scales)
     slopes = {path: rows.counts * each for path, each in zip(every, derivatives, strict=True)}
-    here, misses = rows.counts * logpdf(rows.response, values), np.zeros(len(rows))
+    here = rows.counts * logpdf(rows.response, values)
+    misses = np.zeros(len(rows))
     polynomial = Polynomial.constant(size, float(here.sum()))
-    sds, step = np.empty((len(names), len(rows))), max(_BLOCK_CELLS // size, 1024)
+    sds = np.empty((len(names), len(rows)))
+    step = max(_BLOCK_CELLS // size, 1024)
     for at in (slice(start, start + step) for start in range(0, len(rows), step)):
         units, sds[:, at] = axes.directions(rows.take(at))
         standard = {path: slope[at] * sds[path, at].prod(axis=0) for path, slope in slopes.items()}

@@ -29,11 +29,14 @@ from bayesreg.numerics.order_statistics import neighbours
 TOLERANCE = 1e-5
 FEWEST_ROWS = 10_000
 # Past these, a row's third moments or its grid would cost about as much as its draws do.
-_MOST_COEFFICIENTS, _MOST_PARAMETERS, _FEWEST_DRAWS = 80, 3, 500
+_MOST_COEFFICIENTS = 80
+_MOST_PARAMETERS = 3
+_FEWEST_DRAWS = 500
 # Smoothing was seen to move a row's LOO score by up to this times var(log density) / draws.
 _SMOOTHING = 10
 # Rows in a block. Threads that work on smaller arrays spend their time waiting for each other.
-_BLOCK, _SINGLE_CELLS = 6500, 1 << 18
+_BLOCK = 6500
+_SINGLE_CELLS = 1 << 18
 
 
 def obstacle(spec: Spec) -> str | None:
@@ -50,7 +53,9 @@ class HermiteApproximation:
 
     def __init__(self, spec: Spec, draws: np.ndarray) -> None:
         """Keep the model's family, parameter layout and posterior draws, but no rows."""
-        self.family, self.layout, self.draws = spec.family, spec.layout, draws
+        self.family = spec.family
+        self.layout = spec.layout
+        self.draws = draws
         self._cubatures: dict[Any, Cubature | None] = {}
 
     @classmethod
@@ -131,15 +136,19 @@ class HermiteApproximation:
             """Each row's mean, sd, interval ends, and a flag that is 1 if it is inaccurate."""
             grid = Grid(cubature, block, 4)
             moments, *ends = _order_statistics(grid, at.astype(int), link != "identity")
-            (centre,), (sd,) = grid.centres, grid.sds
+            (centre,) = grid.centres
+            (sd,) = grid.sds
             low, high, values, middle = (
                 links.inverse(link, centre[:, None] + sd[:, None] * t)
                 for t in (*ends, grid.rule.nodes[0], 0.0)
             )
-            mean, variance, sound = centre, sd**2, np.ones(len(block), dtype=bool)
+            mean = centre
+            variance = sd**2
+            sound = np.ones(len(block), dtype=bool)
             if link != "identity":
                 shift, squares = (grid.average((values - middle) ** n, moments) for n in (1, 2))
-                mean, variance = middle[:, 0] + shift, np.maximum(squares - shift**2, 0)
+                mean = middle[:, 0] + shift
+                variance = np.maximum(squares - shift**2, 0)
                 errors = (
                     grid.error(values),
                     grid.error((values - middle) ** 2) / (2 * variance**0.5),
@@ -192,7 +201,8 @@ class HermiteApproximation:
         def each(block: Rows) -> tuple[Any, list[Polynomial]]:
             """One block's two scores and inaccuracy flags, and its influence polynomial."""
             level, density = self._densities(grid := Grid(cubature, block), block)
-            mean, weight = grid.average(density), grid.average(weights := 1 / density)
+            mean = grid.average(density)
+            weight = grid.average(weights := 1 / density)
             errors = np.maximum(grid.error(density) / mean, grid.error(weights) / weight)
             sound = errors + np.log(mean * weight) * _SMOOTHING / len(self.draws) < TOLERANCE
             influence = grid.total(1 - weights / weight[:, None], block.counts * sound, 2)
@@ -233,7 +243,8 @@ def _order_statistics(grid: Grid, places: np.ndarray, higher: bool) -> list[np.n
 
     Those are the values of the two ranks ``places`` among the draws, and the next larger values.
     """
-    z, count = grid.cubature.singles, len(grid.sds[0])
+    z = grid.cubature.singles
+    count = len(grid.sds[0])
     low, high = places.tolist()
     # Less a shift, the bits of floats put both tails last, so that one selection finds the two.
     spare = int(low + 2 + 3.5 * np.sqrt(low + 2))
@@ -241,8 +252,10 @@ def _order_statistics(grid: Grid, places: np.ndarray, higher: bool) -> list[np.n
     z = np.vstack([z, np.full(z.shape[1], -shift, np.float32)])
     units = np.ones((count + -count % 8, len(z)), dtype=np.float32)
     units[:count, :-1] = grid.units[0].T
-    size, first = max(_SINGLE_CELLS // z.shape[1] // 8, 1) * 8, max(z.shape[1] - 2 * spare, 0)
-    sums, ends = np.zeros((2, len(units))), np.empty((len(units), 4))
+    size = max(_SINGLE_CELLS // z.shape[1] // 8, 1) * 8
+    first = max(z.shape[1] - 2 * spare, 0)
+    sums = np.zeros((2, len(units)))
+    ends = np.empty((len(units), 4))
     work = np.empty((2, size, z.shape[1]), np.float32)
     ranks = np.array([first + low, first + low + 1, high, min(high + 1, z.shape[1] - 1)])
 

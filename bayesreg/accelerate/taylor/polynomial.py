@@ -61,7 +61,8 @@ class Polynomial(NamedTuple):
                 singles = singles or [each.astype(np.float32) for each in units]
                 a, b, c = (singles[k] for k in path)
                 for j, own in enumerate(a * (weights / size).astype(np.float32)):
-                    k, m = j * (path[1] == path[0]), j * (path[2] == path[0])
+                    k = j * (path[1] == path[0])
+                    m = j * (path[2] == path[0])
                     self.third[at][j, k:, m:] += size * ((b[k:] * own) @ c[m:].T)
 
     def symmetric(self) -> Polynomial:
@@ -69,7 +70,8 @@ class Polynomial(NamedTuple):
         size = len(self.gradient)
         second = np.triu(self.second) + np.triu(self.second, 1).T
         j, k, m = np.ogrid[:size, :size, :size]
-        low, high = np.minimum(np.minimum(j, k), m), np.maximum(np.maximum(j, k), m)
+        low = np.minimum(np.minimum(j, k), m)
+        high = np.maximum(np.maximum(j, k), m)
         return self._replace(second=second, third=self.third[low, j + k + m - low - high, high])
 
     def at(self, z: np.ndarray) -> np.ndarray:

@@ -42,7 +42,8 @@ from bayesreg.posterior.censoring import simulate_censoring
 from bayesreg.posterior.penalised_fit import PenalisedFit
 from bayesreg.posterior.prediction.predictor import Predictor
 
-_MOST_INTERACTIONS, _MOST_LEVELS = 15, 10
+_MOST_INTERACTIONS = 15
+_MOST_LEVELS = 10
 
 
 def _remark(finding: Finding) -> str:
@@ -56,8 +57,11 @@ def _remark(finding: Finding) -> str:
 
 def _table(adviser: Adviser) -> pd.DataFrame:
     """The table of `Fit.checks`: the failed checks with their advice, then those that pass."""
-    findings, failed, notes = adviser.findings, adviser.failed, adviser.untested
-    remedies, kinds = [adviser.remedy(f) for f in failed], list(FALSE_ALARMS)
+    findings = adviser.findings
+    failed = adviser.failed
+    notes = adviser.untested
+    remedies = [adviser.remedy(f) for f in failed]
+    kinds = list(FALSE_ALARMS)
     passed = [f for f in findings if f.listed and not f.failed]
     passed.sort(key=lambda f: kinds.index(f.kind))
     pairs = (f for f in passed if f.kind in ("interaction", "slope"))
@@ -67,7 +71,8 @@ def _table(adviser: Adviser) -> pd.DataFrame:
     shown = failed + passed
     # Labels and words quote the user's names, which may hold characters that drive a terminal.
     labels = [printable(f.label) for f in shown]
-    words, advice = [printable(f.words) for f in failed], [printable(str(r)) for r in remedies]
+    words = [printable(f.words) for f in failed]
+    advice = [printable(str(r)) for r in remedies]
     table = pd.DataFrame(
         {
             "statistic": [f.statistic for f in shown],
@@ -100,7 +105,9 @@ def _battery(posterior: Posterior, family: BaseFamily, drawn: Sample) -> Battery
     Each scalar parameter takes evenly spaced posterior quantiles, so that so few draws still
     represent it.
     """
-    spec, layout, seed = posterior.spec, posterior.spec.layout, drawn.seed
+    spec = posterior.spec
+    layout = posterior.spec.layout
+    seed = drawn.seed
     draws = 2 * int(np.clip(50_000 // len(drawn.rows), 3, 8))
     even = np.tile((np.arange(draws) + 0.5) / draws, (len(layout.scalars), 1))
     levels = np.random.default_rng([seed, 8]).permuted(even, axis=1)
@@ -149,7 +156,8 @@ def _clustered_zeros(fit: PenalisedFit, drawn: Sample) -> Dependence:
 
 def _unsearched_columns(drawn: Sample, data: Any) -> str:
     """A note on why the table's unused columns could not be tested for clustering, or ""."""
-    source, start = drawn.source, "Clustering by columns outside the model was not checked"
+    source = drawn.source
+    start = "Clustering by columns outside the model was not checked"
     if is_dask(data) or (data is None and drawn.spec.source.out_of_core):
         return f"{start}: they are not read from a Dask table. Pass a sample in memory to checks()."
     if source.original is None:
@@ -162,12 +170,15 @@ def _unsearched_columns(drawn: Sample, data: Any) -> str:
 @single_threaded
 def examine(posterior: Posterior, data: Any, order: Any, seed: int) -> Adviser:
     """Run every check on the training rows or on ``data``, and give the findings and remedies."""
-    spec, family = posterior.spec, posterior.spec.family
+    spec = posterior.spec
+    family = posterior.spec.family
     drawn, notes = sample.draw(spec, data, order, check_seed(seed))
     events = PenalisedFit.of_events(posterior, drawn.rows)
 
     # A share of zeros is checked apart. The rest of a hurdle is then a model of the positive rows.
-    zeros, lacking, of_zeros = list[Finding](), dict[Variable, bool](), Dependence([], {}, [])
+    zeros = list[Finding]()
+    lacking = dict[Variable, bool]()
+    of_zeros = Dependence([], {}, [])
     logistic = events.get("zero")
     if logistic and logistic.spare >= FEWEST_SPARE and np.ptp(logistic.rows.response):
         zeros, lacking = shares.zeros(logistic, drawn.variables)
@@ -177,10 +188,12 @@ def examine(posterior: Posterior, data: Any, order: Any, seed: int) -> Adviser:
     if part and (positive := drawn.rows.response > 0).any():
         if logistic:
             of_zeros = _clustered_zeros(logistic, drawn)
-        drawn, family = drawn.where(positive), part
+        drawn = drawn.where(positive)
+        family = part
 
     base = PenalisedFit.of(posterior, drawn.rows, priors=False, family=family)
-    first, battery = bias.check(posterior, base, drawn), _battery(posterior, family, drawn)
+    first = bias.check(posterior, base, drawn)
+    battery = _battery(posterior, family, drawn)
     if enough := base.spare >= FEWEST_SPARE:
         base = base.settled()
         outcome = spec.response.check_predictors(
@@ -191,7 +204,8 @@ def examine(posterior: Posterior, data: Any, order: Any, seed: int) -> Adviser:
             notes.append(f"{drawn.why_unordered}; pass order= to check for serial correlation.")
     else:
         outcome = battery.run(base, first.failed)
-    findings, groups = [first, *outcome.findings], drawn.rows.groups
+    findings = [first, *outcome.findings]
+    groups = drawn.rows.groups
     if new := [c.parameter for c in groups if c.new and c.parameter in spec.recipe.auxiliary]:
         findings = [f for f in findings if f.kind in {"bias", *OF_MEAN, *OF_GROUPS}]
         notes.append(

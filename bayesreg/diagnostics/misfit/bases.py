@@ -19,7 +19,8 @@ from bayesreg.numerics.orthonormal import whitening
 
 _GROWTH = (2, 4)
 # No check builds more columns than this, or more cells.
-_MOST_COLUMNS, _MOST_CELLS = 2 * limits.SMOOTH_COLUMNS, 20_000_000
+_MOST_COLUMNS = 2 * limits.SMOOTH_COLUMNS
+_MOST_CELLS = 20_000_000
 
 
 class Addition(NamedTuple):
@@ -60,7 +61,8 @@ class LargerSmooth:
 
         A factor gives a copy of the columns for each level, which is zero in the other rows.
         """
-        term, basis = self.term, np.column_stack([np.ones(len(basis)), basis])
+        term = self.term
+        basis = np.column_stack([np.ones(len(basis)), basis])
         if term.by_levels is not None:
             level = term.by_levels.values(self.evaluate)
             return np.hstack([basis * (level == k)[:, None] for k in np.unique(level)])
@@ -70,13 +72,15 @@ class LargerSmooth:
     @cached_property
     def _larger_bases(self) -> dict[int, np.ndarray]:
         """The spline bases with two and four times the k, by their k, as far as the rows allow."""
-        term, x = self.term, self._x
+        term = self.term
+        x = self._x
         room = min(_MOST_COLUMNS, _MOST_CELLS // len(x)) // len(term.curves)
         most = min(len(splines.distinct(x, term.spline.period)), limits.SMOOTH_K, room, len(x) // 3)
         sizes = dict.fromkeys(min(growth * term.k, most) for growth in _GROWTH)
         if np.linalg.matrix_rank(x - x[0]) < x.shape[1]:  # These rows span no surface.
             return {}
-        learn, period = splines.Spline.learn, term.spline.period
+        learn = splines.Spline.learn
+        period = term.spline.period
         return {k: learn(x, None, k, period)(x) for k in sizes if k > term.k}
 
     def bases(self) -> Iterator[tuple[float, np.ndarray]]:

@@ -102,18 +102,18 @@ class Battery:
     ) -> Outcome:
         """Correct the mean, then check the corrected model's noise and serial correlation."""
         findings, corrections = mean.search(base, suspects, inflation)
-        model, sample, auxiliary = (
-            mean.refitted_with(base, corrections),
-            self.sample,
-            self.auxiliary,
-        )
+        model = mean.refitted_with(base, corrections)
+        sample = self.sample
+        auxiliary = self.auxiliary
         if refitted or corrections:  # The posterior's draws are moved to this model's mode.
             auxiliary = model.carried(auxiliary, typical(auxiliary))
-        rng, score = np.random.default_rng([sample.seed, 7]), model.value + model.spare
+        rng = np.random.default_rng([sample.seed, 7])
+        score = model.value + model.spare
         noise = Noise(model, model.draws(self.draws, rng), auxiliary, sample.held_out, rng)
         if model.spare < FEWEST_SPARE:
             return Outcome(findings + few_rows.check(model), corrections, noise, score, [])
-        fitted, response = model.eta - model.grouped @ model.effects, base.response
+        fitted = model.eta - model.grouped @ model.effects
+        response = base.response
         along = sample.variables + variables.fitted(fitted, sample.variables)
         of_noise, scales, z = NOISE_CHECKS[response.recording.noise_checks(response)](noise, along)
         findings += of_noise

@@ -21,7 +21,8 @@ def check(posterior: Posterior, start: PenalisedFit, sample: Sample) -> Finding:
 
     It is not if a tight prior holds them back, or if held-out rows come from another population.
     """
-    held_out, count = sample.held_out, len(start.eta)
+    held_out = sample.held_out
+    count = len(start.eta)
     theta = thinned(posterior.flat, int(np.clip(1e6 // count, 100, 1000 if held_out else 200)))
     predictor = Predictor(posterior.spec, theta, sample.seed)
     # The draws must be many enough to give the score's covariance.
@@ -32,8 +33,10 @@ def check(posterior: Posterior, start: PenalisedFit, sample: Sample) -> Finding:
         lambda block: fisher.scores(start.family, block.response[:, None], predictor.values(block)),
         start.rows,
     )
-    gradients, scores = columns.T @ draws, draws.mean(axis=1)
-    gradient, df = gradients.mean(axis=1), len(gradients)
+    gradients = columns.T @ draws
+    scores = draws.mean(axis=1)
+    gradient = gradients.mean(axis=1)
+    df = len(gradients)
     # The scores' own variance where it is larger: a wrong dispersion has its own check.
     left = scores - start.weights * (columns @ gradient)
     spare = count - df

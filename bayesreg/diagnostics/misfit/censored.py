@@ -49,7 +49,8 @@ def _dispersion(tests: ScoreTests, *, estimated: bool = False) -> _Tested | None
 
     If the dispersion is ``estimated``, that asks whether a prior or other rows have misplaced it.
     """
-    model, auxiliary = tests.model, tests.noise.auxiliary
+    model = tests.model
+    auxiliary = tests.noise.auxiliary
     fitted = tests.whitened([Direction(ETA, model.dense)])
     scores = tests.observed(auxiliary) if estimated else None
     test = tests.test(WIDTH, fitted=fitted, observed=scores, confirm=False)
@@ -125,7 +126,9 @@ def _spreads(tests: ScoreTests, variables: list[Variable]) -> dict[Variable, _Te
     The worst failure is allowed for, and the other variables are tested again. Returns each
     variable's last result.
     """
-    model, done, among = tests.model, dict[Variable, _Tested](), 0
+    model = tests.model
+    done = dict[Variable, _Tested]()
+    among = 0
     few = (x for x in variables if not x.levels or x.distinct <= _MOST_LEVELS)
     wanted = list(few)[-_MOST_VARIABLES:]
     fitted = [*tests.estimated, Direction(WIDTH, columns_of(model, model.family.dispersion))]

@@ -19,16 +19,20 @@ from bayesreg.model.families.base import Values, take, typical
 from bayesreg.posterior import penalised_fit
 
 # The share of the rows by which the zeros must be off; less will do if they are several times off.
-_ZEROS, _FEW_ZEROS = 0.02, 0.005
-_SIMULATED_CELLS, _FITTED_CELLS = 100_000, 20_000
+_ZEROS = 0.02
+_FEW_ZEROS = 0.005
+_SIMULATED_CELLS = 100_000
+_FITTED_CELLS = 20_000
 
 
 def _dispersion(noise: Noise) -> Finding | None:
     """Score test for overdispersion, as extra noise in eta. Its null moments are simulated."""
     from scipy import stats
 
-    model, rows = noise.model, noise.model.rows
-    family, w = model.family, model.weights[:, None]
+    model = noise.model
+    rows = noise.model.rows
+    family = model.family
+    w = model.weights[:, None]
 
     def excess(y: np.ndarray, values: Values) -> np.ndarray:
         """Each row's score for the variance of extra noise in eta: l'^2 + l'', weighted."""
@@ -60,15 +64,18 @@ def _max_log_likelihood(noise: Noise, zeros: int, density: Callable = shifted_de
     shifts. ``zeros`` is 1 to fit a share of extra zeros too, -1 to fit a share of missing ones, and
     0 for neither. It reads few enough rows and draws to be quick.
     """
-    model, count = noise.model, len(noise.eta)
+    model = noise.model
+    count = len(noise.eta)
     rows = slice(None, None, -(-count // _FITTED_CELLS))
     eta = noise.eta[:, : max(1, min(_FITTED_CELLS // count, 4))]
-    y, values = model.rows.response[rows, None], model.values(eta, typical(noise.auxiliary))
+    y = model.rows.response[rows, None]
+    values = model.values(eta, typical(noise.auxiliary))
     logpdf, size = density(model.family, take(values, rows))
 
     def loss(shift: np.ndarray) -> float:
         """Minus the log-likelihood, lightly penalised. The last shift is that of the zeros."""
-        each, log_odds = logpdf(y, shift), 5 * shift[-1] - 2
+        each = logpdf(y, shift)
+        log_odds = 5 * shift[-1] - 2
         if zeros > 0:
             each = np.where(y == 0, np.logaddexp(each, log_odds), each) - np.logaddexp(0, log_odds)
         elif zeros < 0:
@@ -96,7 +103,8 @@ def _zeros(noise: Noise) -> Finding | None:
     zero = np.zeros((len(rows), 1))
     with np.errstate(all="ignore"):
         chance = np.nan_to_num(np.exp(noise.model.family.logpdf(zero, noise.values)))
-    seen, expected = (rows.response == 0).sum(), chance.sum(axis=0)
+    seen = (rows.response == 0).sum()
+    expected = chance.sum(axis=0)
     variance = (chance * (1 - chance)).sum(axis=0)
     if rows.response.min() < 0 or not expected.any():
         return None
@@ -112,7 +120,8 @@ def _zeros(noise: Noise) -> Finding | None:
 
 def check(noise: Noise) -> list[Finding]:
     """Test a count's dispersion and its zeros. If both fail, find which explains the other."""
-    model, checks = noise.model, {"dispersion": _dispersion, "zeros": _zeros}
+    model = noise.model
+    checks = {"dispersion": _dispersion, "zeros": _zeros}
     names = model.response.count_checks(model.rows.trials)
     findings = [finding for name in names if (finding := checks[name](noise))]
     if sum(finding.failed for finding in findings) < 2:

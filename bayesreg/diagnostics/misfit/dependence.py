@@ -73,7 +73,8 @@ class _Search:
         self, groupings: Groupings, excused: Callable[[Grouping], str], tries: int
     ) -> None:
         """Start with no terms found, and count the tests for a Bonferroni correction."""
-        self.groupings, self.excused = groupings, excused
+        self.groupings = groupings
+        self.excused = excused
         self.terms: dict[Grouping, float] = {}
         self.measurements = list[str]()
         self._trending = set[Grouping]()
@@ -109,14 +110,16 @@ class _Search:
         """
         variance = test.variance(grouping.component, result)
         effect = test.design_effect(grouping.component, variance * self.groupings.growth(grouping))
-        factor, by = float(np.sqrt(effect)), " and ".join(grouping.by)
+        factor = float(np.sqrt(effect))
+        by = " and ".join(grouping.by)
         if grouping.varying:
             by = grouping.groups
             words = f"The effect of {grouping.varying} varies between the levels of {by}"
         else:
             words = f"Rows with the same {by} are alike"
             words += "" if grouping.parameter == MU else " in whether they are zero"
-        values, weights = grouping.component.values, test.model.weights
+        values = grouping.component.values
+        weights = test.model.weights
         share = variance * np.mean(weights if values is None else weights * values**2)
         if factor < NARROW and share >= _LARGE_SHARE:
             words += ", which the model takes for noise, so its other variances are misjudged."
@@ -160,7 +163,8 @@ class _Search:
         if left is None or grouping.pool != "columns":
             return left and (result if self.finding(grouping, left).significant else left)
         # The chance that the levels of an id would lie as near to a curve.
-        share, df = min(left.total / result.total, 1.0), columns.shape[1]
+        share = min(left.total / result.total, 1.0)
+        df = columns.shape[1]
         chance = special.betainc(max(result.levels - df, 1) / 2, df / 2, share)
         if (chance < 0.2 and left.p_value > _GONE) or (chance < 0.001 and share < 0.2):
             self.measurements.append(grouping.by[0])
@@ -177,7 +181,9 @@ class _Search:
         """
         test = self.tester(model)
         results = {each: one for each in wanted if (one := test.test(each.component))}
-        found, echoed, before = dict[Grouping, Finding](), set[str](), len(self.terms)
+        found = dict[Grouping, Finding]()
+        echoed = set[str]()
+        before = len(self.terms)
         for each in sorted(results, key=lambda g: -results[g].z * _HANDICAP.get(g.pool, 1.0)):
             # Any pair with a column that has been accounted for would only echo it.
             if echoed.union(self.measurements).intersection(each.by):
@@ -219,7 +225,8 @@ def search(
         return Dependence([], {}, [])
     if groupings.strata is not None:
         model = model.extended(groupings.strata)
-    run, failed = _Search(groupings, excused, tries), list[Finding]()
+    run = _Search(groupings, excused, tries)
+    failed = list[Finding]()
     while True:
         found = run.round(model, wanted)
         if len(run.terms) == len(failed):

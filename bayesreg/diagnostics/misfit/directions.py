@@ -14,7 +14,8 @@ from bayesreg.posterior.penalised_fit import PenalisedFit
 
 # A change of the mean matters from this many noise sds. Rare events tell so little each that a
 # change of the linear predictor, which is about a share of the odds or of the rate, counts too.
-LARGE, LARGE_ON_LINK = 0.1, 0.2
+LARGE = 0.1
+LARGE_ON_LINK = 0.2
 _PROMISING = 0.02
 
 # How much serial correlation raises the variance of a sum of the scores with these weights.
@@ -44,7 +45,8 @@ def sized(model: PenalisedFit, p_value: float, gain: float, size: float, noise: 
     ``size`` is the sum of squares of the change in the linear predictor, weighted by the Fisher
     information. ``noise`` is the overdispersion. The result has the change in noise sds.
     """
-    in_sds, on_link = np.sqrt(size / noise / len(model.eta)), np.sqrt(size / model.weights.sum())
+    in_sds = np.sqrt(size / noise / len(model.eta))
+    on_link = np.sqrt(size / model.weights.sum())
     large = in_sds >= LARGE or model.response.relative_misfit(on_link) >= LARGE_ON_LINK
     words = model.response.describe_misfit(in_sds, on_link)
     return Trial(p_value, gain, in_sds, large, words)
@@ -55,7 +57,8 @@ def _overdispersion(model: PenalisedFit, explained: float, spare: int) -> float:
 
     The part of the statistic that new columns have ``explained`` does not count.
     """
-    response, weights = model.response, model.weights
+    response = model.response
+    weights = model.weights
     floor = response.pearson_floor(weights)
     total = response.recording.pearson_statistic(model.scores, weights, floor, model.penalty)
     return response.score_variance(
@@ -95,12 +98,15 @@ def trial(
     step = model.solve(w[:, None] * columns)
     rest = columns - model.moved(step)
     turn = whitening(columns.T @ (w[:, None] * rest), 1e-7, relative=False)
-    df, spare = turn.shape[1], model.spare - turn.shape[1]
+    df = turn.shape[1]
+    spare = model.spare - turn.shape[1]
     if not df or spare < max(FEWEST_SPARE, 2 * df):
         return None
     # Along each column, the present parameters take the opposite of the step that mimics it.
-    slopes, rest = -model.gradient_along(step, -rest) @ turn, rest @ turn
-    score_statistic, change = float(slopes @ slopes), rest @ slopes
+    slopes = -model.gradient_along(step, -rest) @ turn
+    rest = rest @ turn
+    score_statistic = float(slopes @ slopes)
+    change = rest @ slopes
     size = w @ change**2
     if len(model.effects):  # Group effects hide a misfit from the test, but it is still there.
         whole = columns @ (turn @ slopes)

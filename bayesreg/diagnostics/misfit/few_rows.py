@@ -29,7 +29,8 @@ def check(model: PenalisedFit) -> list[Finding]:
     model = model.maximised()
     # The floor keeps one event in a row that expects almost none from deciding the test.
     statistic = float((model.scores**2 / model.weights.clip(0.5)).sum())
-    ratio, p_value = statistic / model.spare, float(special.chdtrc(model.spare, statistic))
+    ratio = statistic / model.spare
+    p_value = float(special.chdtrc(model.spare, statistic))
     return [replace(shape.dispersion_finding(ratio, p_value), large=ratio >= shape.WIDE)]
 
 

@@ -21,13 +21,15 @@ FALSE_ALARMS = {
     "serial": 0.003,
 }
 # The kinds that concern the mean, missing group terms, and the size and shape of the noise.
-OF_MEAN, OF_GROUPS = {"bend", "interaction"}, {"clusters", "slope"}
+OF_MEAN = {"bend", "interaction"}
+OF_GROUPS = {"clusters", "slope"}
 OF_SHAPE = {"spread", "skew", "tails"}
 # A check needs this many rows beyond the coefficients.
 FEWEST_SPARE = 8
 # A misfit matters if it makes an interval this many times too narrow, or moves an estimate by this
 # many of its sds. Either way, a 90% interval then covers about 86% of the time.
-NARROW, MOVED = 1.1, 0.5
+NARROW = 1.1
+MOVED = 0.5
 
 
 @dataclass(frozen=True)

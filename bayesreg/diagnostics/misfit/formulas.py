@@ -78,7 +78,8 @@ class Draft:
         draft = cls(parameter, terms, groups, labelled, None, others, calls=calls)
         if parameter != MU:
             return draft
-        sides, auxiliary = recipe.formula.split("~"), (cls.of(recipe, p) for p in recipe.auxiliary)
+        sides = recipe.formula.split("~")
+        auxiliary = (cls.of(recipe, p) for p in recipe.auxiliary)
         typed = " ".join(sides[1].splitlines()).strip(" ;") if len(sides) == 2 else None
         return replace(
             draft, response=spelling(recipe.response), typed=typed, auxiliary=tuple(auxiliary)
@@ -169,7 +170,8 @@ class Draft:
         """
         if any(each.label == call.label for each in self.calls):  # A trend beside a cycle.
             call = call._replace(arguments=(Source(f"I({call.arguments[0].text})", False),))
-        terms, by = [], dict[str, None]()
+        terms = []
+        by = dict[str, None]()
         for term in self.terms:
             rest = [part for part in term if part not in old]
             if len(term) == 2 and len(rest) == 1 and rest[0] in self.labelled:

@@ -23,11 +23,15 @@ from bayesreg.diagnostics.misfit.variables import indicators
 from bayesreg.diagnostics.misfit.variance_test import Component
 
 # A column with fewer levels is a predictor that was left out, unless the model groups by it.
-FEWEST_LEVELS, _FEWEST_GROUPS = 5, 3
+FEWEST_LEVELS = 5
+_FEWEST_GROUPS = 3
 # The effects of a factor with more levels than this share one variance, as in (1 | g:factor).
 _MOST_CONTRASTS = 4
-_MOST_RATINGS, _MOST_DETAILS = 7, 12
-_MOST_COLUMNS, _MOST_PAIRS, _MOST_SLOPES = 500, 100, 200
+_MOST_RATINGS = 7
+_MOST_DETAILS = 12
+_MOST_COLUMNS = 500
+_MOST_PAIRS = 100
+_MOST_SLOPES = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,7 +132,8 @@ def _bins_the_response(label: Label, sample: Sample) -> bool:
     known = label.level >= 0
     for y in (sample.rows.response, sample.rows.response / sample.rows.trials.clip(1)):
         levels = pd.Series(y[known]).groupby(label.level[known])
-        low, high = levels.min(), levels.max()
+        low = levels.min()
+        high = levels.max()
         # One measurement that was copied to each row of its subject is clustering at its purest.
         copied = (low == high).all() and (y != np.floor(y)).any()
         if (np.sort(low)[1:] > np.sort(high)[:-1]).all() and not copied:
@@ -141,7 +146,8 @@ def _details_the_outcome(label: Label, sample: Sample) -> bool:
 
     Such a column would look like clustering, so it is not tested for a random effect.
     """
-    rows, level = sample.rows, label.level + 1
+    rows = sample.rows
+    level = label.level + 1
     outcomes = [rows.response == 0]
     if LEAST in rows.known:
         outcomes.append(np.isfinite(rows.known[MOST] - rows.known[LEAST]))
@@ -186,7 +192,8 @@ def _slopes(sample: Sample) -> list[_Slope]:
     for term in Draft.of(sample.spec.recipe).terms:
         if len(term) == 2 and all(text in plain for text in term):
             a, b = (plain[text] for text in term)
-            terms, values = (*a.terms, *b.terms, term), a.values * b.values
+            terms = (*a.terms, *b.terms, term)
+            values = a.values * b.values
             slopes.append(_Slope(f"{a.name}:{b.name}", terms, values, {frozenset(term)}))
     return slopes
 
@@ -198,7 +205,8 @@ def _labels(sample: Sample) -> dict[str, Label]:
     value are left out. So are the response and the columns of its censoring, truncation, weights,
     trials, known sds and survey design, unless the model already groups by them.
     """
-    recipe, table = sample.spec.recipe, with_index(sample.table)
+    recipe = sample.spec.recipe
+    table = with_index(sample.table)
     barred = {*recipe.response_columns, *recipe.observation.columns, *recipe.sampled_by}
     barred |= {each.column for each in (recipe.weights, recipe.known) if each and each.column}
     barred -= {name for group in recipe.groups for name in group.by}
@@ -229,9 +237,12 @@ class Groupings:
     def __init__(self, sample: Sample, parameter: str = MU) -> None:
         """List the candidate random intercepts and slopes, from the columns of the sampled rows."""
         recipe = sample.spec.recipe
-        self.sample, self.parameter = sample, parameter
-        self.candidates, self.notes = list[Grouping](), list[str]()
-        self._labels, self._used = _labels(sample), set(recipe.kinds)
+        self.sample = sample
+        self.parameter = parameter
+        self.candidates = list[Grouping]()
+        self.notes = list[str]()
+        self._labels = _labels(sample)
+        self._used = set(recipe.kinds)
         self._outside = [
             each
             for each in self._unused(*self._labels.values())
@@ -257,7 +268,8 @@ class Groupings:
 
     def growth(self, grouping: Grouping) -> float:
         """How many times larger the groups are in the whole table than in the sample checked."""
-        source, at = self.sample.source, self.sample.at
+        source = self.sample.source
+        at = self.sample.at
         if len(at) >= source.rows.counts.sum():
             return 1.0
         by = list(grouping.by)
@@ -277,7 +289,8 @@ class Groupings:
         Its clusters become the independent units, and its strata fixed effects. Only columns that
         join whole clusters stay candidates for grouping factors.
         """
-        table, outside = self.sample.table, self._outside
+        table = self.sample.table
+        outside = self._outside
         self._outside = []
         if any(name not in table or table[name].isna().any() for name in survey.columns):
             self._used = set()
@@ -324,7 +337,8 @@ class Groupings:
         if not self._new(label, FEWEST_LEVELS):
             return None
         about = ":".join(label.by) + ("" if self.parameter == MU else f" (in {self.parameter})")
-        outside, component = self._unused(*parts), Component(label.level)
+        outside = self._unused(*parts)
+        component = Component(label.level)
         return Grouping(label.by, component, pool, about, outside, parameter=self.parameter)
 
     def _slope(self, pool: str, slope: _Slope, label: Label) -> Grouping | None:
@@ -336,8 +350,10 @@ class Groupings:
         present = slope.spellings & self._varied.get(label.by, set())
         if present or _nested(label.level, slope.values) or self._repeated(label) < _FEWEST_GROUPS:
             return None
-        about, outside = f"{slope.name}:{':'.join(label.by)}", self._unused(label)
-        by, component = label.by, Component(label.level, slope.values)
+        about = f"{slope.name}:{':'.join(label.by)}"
+        outside = self._unused(label)
+        by = label.by
+        component = Component(label.level, slope.values)
         # Without an intercept of their own, the levels' lines would have to meet at zero.
         terms = ((), *slope.terms) if outside else slope.terms
         column = self._labels.get(slope.name)
@@ -348,12 +364,14 @@ class Groupings:
             if slope.factor:
                 component = Component(cells.level)
             if sides.count > _MOST_CONTRASTS:
-                by, terms = cells.by, ((),)
+                by = cells.by
+                terms = ((),)
         return Grouping(by, component, pool, about, outside, terms, slope.name)
 
     def _pairs(self, factors: list[Label]) -> Iterator[tuple[Label, Label]]:
         """Yield pairs of columns that may define clusters together, as class and school do."""
-        groups, outside = self._groups.values(), _ids_first(self._outside)
+        groups = self._groups.values()
+        outside = _ids_first(self._outside)
         yield from combinations(groups, 2)
         yield from product(groups, outside)
         others = sorted(combinations(outside[:50], 2), key=lambda p: -min(p[0].count, p[1].count))
@@ -370,7 +388,9 @@ class Groupings:
 
     def _collect(self, survey: Survey | None) -> None:
         """List the random effects to test: intercepts by one column, slopes, intercepts by two."""
-        labels, groups, singles = self._labels, self._groups.values(), self._outside
+        labels = self._labels
+        groups = self._groups.values()
+        singles = self._outside
         factors = [labels[x.name] for x in self.sample.fixed if x.levels and x.name in labels]
         if not survey:
             singles = [*groups, *singles, *(labels[name] for name in labels if name in self._used)]

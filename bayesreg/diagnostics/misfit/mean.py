@@ -23,7 +23,9 @@ from bayesreg.diagnostics.misfit.variables import Variable
 from bayesreg.posterior.penalised_fit import PenalisedFit
 
 _SPLINES = (4, 6, 9, 14, 19, 29)
-_MOST_CORRECTIONS, MOST_COLUMNS, _FEW_VALUES = 8, 60, 6
+_MOST_CORRECTIONS = 8
+MOST_COLUMNS = 60
+_FEW_VALUES = 6
 # Threads would only wait for each other on a smaller design, or on the group effects' solver.
 _THREADED_CELLS = 200_000
 _NOTHING = Trial(1.0, 0.0, 0.0, False, "")
@@ -169,7 +171,8 @@ def _best_correction(
     """
     if suspect.kind == "interaction":
         return Addition(next(suspect.bases())[1])
-    tried, basis = [], suspect.basis
+    tried = []
+    basis = suspect.basis
     for curve in basis.curves() if basis else _curves(suspect.parts[0], model.spare):
         wider = model.extended(curve.columns)
         wider = model.response.check_by_refitting(wider, wider.settled)
@@ -186,7 +189,8 @@ def suspects(model: PenalisedFit, candidates: list[Variable]) -> tuple[list[Susp
     """The curves and interactions to test, and a note if a wide model leaves no time for all."""
     cells = model.dense.size + 20 * len(model.eta)
     most = int(np.clip(3e8 // cells, 45, 500))
-    fixed, note = [v for v in candidates if v.role == "fixed"], ""
+    fixed = [v for v in candidates if v.role == "fixed"]
+    note = ""
     eta = model.fixed - model.fixed.mean()
 
     crossed = int((1 + np.sqrt(1 + 8 * most)) / 2)
@@ -231,7 +235,8 @@ def search(
     threaded = base.dense.size >= _THREADED_CELLS and not len(base.effects)
     first = threads.parallel_map(test, wanted) if threaded else map(test, wanted)
     trials = {suspect: trial for suspect, trial in zip(wanted, first, strict=True) if trial}
-    among, model = Counter(suspect.kind for suspect in trials), base
+    among = Counter(suspect.kind for suspect in trials)
+    model = base
     corrections: Corrections = {}
 
     def judged(suspect: Suspect) -> Finding:

@@ -30,7 +30,8 @@ def _of_counts(noise: Noise, along: list[Variable], *, estimated: bool = False) 
     A wrong dispersion or share of zeros distorts all else, unless the dispersion is ``estimated``.
     """
     spreads, z, scales = spread.search(noise.z, along)
-    shapes, own = shape.tails_and_skew(noise, z), counts.check(noise)
+    shapes = shape.tails_and_skew(noise, z)
+    own = counts.check(noise)
     if not estimated:
         return own + following(spreads + shapes, own), scales, noise.pearson
     zeros, dispersion = ([f for f in own if f.kind == kind] for kind in ("zeros", "dispersion"))

@@ -18,7 +18,9 @@ from bayesreg.numerics.orthonormal import scaled_whitening, whitening
 # A cutpoint's own effect matters if it typically differs by this many logits from the shared one.
 LARGE = 0.1
 # Scores of rarer outcomes are far from normal, so such levels are merged with a neighbour.
-_FEWEST, _MOST_CUTS, _MOST_COLUMNS = 10, 6, 12
+_FEWEST = 10
+_MOST_CUTS = 6
+_MOST_COLUMNS = 12
 _IN_LOGITS = {"logit": 1.0, "probit": 1.7, "cloglog": 1.4}
 
 
@@ -28,10 +30,13 @@ type Directions = tuple[np.ndarray, np.ndarray]
 
 def _testable_cutpoints(y: np.ndarray, count: int) -> np.ndarray:
     """Choose the cutpoints of an ordinal ``y`` to test, so that enough rows lie between them."""
-    kept, last, least = list[int](), 0, max(_FEWEST, len(y) // (3 * _MOST_CUTS))
+    kept = list[int]()
+    last = 0
+    least = max(_FEWEST, len(y) // (3 * _MOST_CUTS))
     for k, below in enumerate(np.cumsum(np.bincount(y, minlength=count + 1))[:-1]):
         if min(below - last, len(y) - below) >= least:
-            kept, last = [*kept, k], below
+            kept = [*kept, k]
+            last = below
     return np.array(kept, dtype=int)
 
 
@@ -56,11 +61,14 @@ class _Scores:
 
     def __init__(self, link: str, y: np.ndarray, ends: np.ndarray) -> None:
         """Compute each row's score and expected information for the cutpoints of an ordinal y."""
-        density, count = links.slope(link, ends), ends.shape[-1]
+        density = links.slope(link, ends)
+        count = ends.shape[-1]
         p = np.diff(links.inverse(link, ends), prepend=0, append=1).clip(1e-12)
         self.score = -(density * np.diff(indicators(y, range(count + 1)) / p)).mean(axis=0)
-        density, p = density[0], p[0]
-        self.information, k = np.zeros((len(y), count, count)), np.arange(count)
+        density = density[0]
+        p = p[0]
+        self.information = np.zeros((len(y), count, count))
+        k = np.arange(count)
         self.information[:, k, k] = density**2 * (1 / p[:, :-1] + 1 / p[:, 1:])
         beside = -density[:, 1:] * density[:, :-1] / p[:, 1:-1]
         self.information[:, k[1:], k[:-1]] = self.information[:, k[:-1], k[1:]] = beside
@@ -84,16 +92,19 @@ class _Scores:
 
 def check(noise: Noise, predictors: list[Variable]) -> list[Finding]:
     """Test proportional odds for each predictor of the fixed part, the clearest misfit first."""
-    model, family = noise.model, noise.model.family
+    model = noise.model
+    family = noise.model.family
     y = model.rows.response.astype(int)
     if len(kept := _testable_cutpoints(y, len(family.cuts))) < 2:
         return []
     tested = {x: c for x in predictors if x.role == "fixed" and (c := _columns(x)).shape[1]}
-    count, values = len(kept), noise.values
+    count = len(kept)
+    values = noise.values
     ends = np.array([values[family.cuts[k]] - values[ETA] for k in kept]).T
     # Without group effects, one draw is as good as another once what was fitted is projected out.
     ends = ends if len(model.effects) else ends.mean(axis=0, keepdims=True)
-    at, same = _Scores(family.link, np.searchsorted(kept, y), ends), np.ones((count, 1))
+    at = _Scores(family.link, np.searchsorted(kept, y), ends)
+    same = np.ones((count, 1))
     apart = np.linalg.svd(same)[0][:, 1:] * np.sqrt(count)
     findings = []
     for x, columns in tested.items():

@@ -35,7 +35,8 @@ from bayesreg.posterior.censoring import simulate_censoring
 from bayesreg.posterior.penalised_fit import PenalisedFit
 
 # A factor with more levels gets a group term; an sd this straight in a column needs no spline.
-_MOST_LEVELS, _STRAIGHT = 10, 0.95
+_MOST_LEVELS = 10
+_STRAIGHT = 0.95
 # With this share of the rows on one value, a density gains without limit by narrowing onto it.
 _TIED = 0.25
 # A check that passes with a p-value below this still names a rival to try.
@@ -158,7 +159,9 @@ class Adviser:
     @cached_property
     def _noise(self) -> NoiseAdviser:
         """Build the helper that recommends another family, from the response and the checks."""
-        spec, sample, y = self.spec, self.sample, self.base.rows.response
+        spec = self.spec
+        sample = self.sample
+        y = self.base.rows.response
         model = self.outcome.noise.model
         # Ties are counted by row, since a large weight is no sign of a coarse response.
         once = sample.firsts
@@ -192,7 +195,8 @@ class Adviser:
 
     def _rescaled(self) -> Iterator[tuple[PenalisedFit, Draft]]:
         """Yield (starting fit, formula) for the model under each other link, and for log(y)."""
-        base, draft = self.base, Draft.of(self.spec.recipe)
+        base = self.base
+        draft = Draft.of(self.spec.recipe)
         if self.outcome.corrections:
             for family, stretch, auxiliary in alternatives.other_links(base.family, base.auxiliary):
                 # Only a multiple of eta stays within the model's columns.
@@ -208,7 +212,8 @@ class Adviser:
 
         Each is checked and corrected in turn, and must beat this model with its own mean corrected.
         """
-        best, winner = self.outcome.score + _CLEAR_GAIN, None
+        best = self.outcome.score + _CLEAR_GAIN
+        winner = None
         for model, draft in self._rescaled():
             model = model.settled()
             # Another link must correct the mean by itself, which a glance at the likelihood tells.
@@ -219,7 +224,8 @@ class Adviser:
             if outcome.score > best and (simpler or not draft.link):
                 vague = any(suspect.vague for suspect in outcome.corrections)
                 failed = outcome.failed - ({"interaction"} if vague else OF_MEAN)
-                best, winner = outcome.score, OtherScale(outcome.rewritten(draft), failed)
+                best = outcome.score
+                winner = OtherScale(outcome.rewritten(draft), failed)
         return winner
 
     def _best_formula(self) -> Draft:
@@ -278,7 +284,8 @@ class Adviser:
 
     def _for_mean(self, finding: Finding) -> Remedy:
         """The advice, formula and changes to try for a missed nonlinearity or interaction."""
-        corrections, formula = self.outcome.corrections, self._corrected
+        corrections = self.outcome.corrections
+        formula = self._corrected
         suspect = next((s for s in corrections if s.key == finding.key), None)
         words = "Try" if suspect else "Mend the others first, and check again:"
         if suspect and suspect.vague:
@@ -338,7 +345,8 @@ class Adviser:
 
     def _carried_out(self, advice: Advice) -> Remedy:
         """Turn ``advice`` on the family into a `Remedy`, with a formula and the changes to fit."""
-        draft, formula = self._corrected, None
+        draft = self._corrected
+        formula = None
         match advice.shown:
             case "varying":
                 name = alternatives.dispersion_of(self.base.family)
@@ -378,7 +386,8 @@ class Adviser:
             return Remedy(
                 f'If those were sampled together, say so in the design. Try clusters="{term.by[0]}"'
             )
-        words, tried = [], []
+        words = []
+        tried = []
         single = not term.varying and len(term.by) == len(term.outside) == 1
         if single and term.outside[0].count <= _MOST_LEVELS:
             words.append(f"If {term.about} is a predictor and labels no groups, add it as one.")
@@ -398,7 +407,8 @@ class Adviser:
     def _for_serial(self) -> Remedy:
         """The advice for serial correlation, which no change of the model answers."""
         assert self.outcome.serial is not None
-        draft, model = self._best_formula(), self.outcome.noise.model
+        draft = self._best_formula()
+        model = self.outcome.noise.model
         if self.outcome.terms:
             return Remedy("Add the group term first, and check again:", draft)
         return Remedy(*series.advice(self.outcome.serial, model, self.sample, draft))

@@ -20,7 +20,9 @@ from bayesreg.model.spec import Spec
 from bayesreg.posterior.censoring.simulate_censoring import sorted_by_status
 
 # The least misfit that matters shows on 5,000 rows, unless the events are rare.
-_FEWEST_ROWS, _MOST_ROWS, _MOST_CELLS = 5_000, 50_000, 250_000
+_FEWEST_ROWS = 5_000
+_MOST_ROWS = 50_000
+_MOST_CELLS = 250_000
 # A large table is sampled in runs of neighbours, so that serial correlation still shows.
 _RUN = 4
 
@@ -156,12 +158,14 @@ def _positions(
 
     Returns each observation's position in the table, and the number of its run.
     """
-    counts, most = survey.subsampled(rows.counts, rng), _sample_size(rows)
+    counts = survey.subsampled(rows.counts, rng)
+    most = _sample_size(rows)
     if counts.sum() <= most or counts.max() > 1:
         taken = counts if counts.sum() <= most else rng.multinomial(most, counts / counts.sum())
         at = np.repeat(np.arange(len(rows)), taken.astype(np.int64))
         return at, np.zeros(len(at), int)
-    sequence, length = np.flatnonzero(counts), _RUN
+    sequence = np.flatnonzero(counts)
+    length = _RUN
     if time is not None:
         sequence = sequence[np.argsort(time[sequence], kind="stable")]
         ties = len(time) // (time.max() + 1)
@@ -181,7 +185,8 @@ def draw(spec: Spec, data: Any, order: Any, seed: int) -> tuple[Sample, list[str
     """Sample the training rows or the held-out ``data``. Also gives a note if some are left out."""
     whole = spec.open(data)
     source = whole.sample(order, option="order")
-    rows, design = source.rows, spec.recipe.survey
+    rows = source.rows
+    design = spec.recipe.survey
     if not (total := rows.counts.sum()):
         raise BayesRegError("There is nothing to check: every row has zero weight.")
     time = None if order is None else _ranks(column(source.table, order, "order"))

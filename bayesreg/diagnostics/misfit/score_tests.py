@@ -31,7 +31,8 @@ WIDTH, SKEW, TAILS, ZEROS = "(width)", "(skew)", "(tails)", "(zeros)"
 _DEGREES = {WIDTH: 2, SKEW: 3, TAILS: 4}
 # The polynomials are constant beyond this z, so that the simulations show all of their range.
 _BOUND = 3.5
-_SIMULATED_CELLS, _FEWEST_REPLICATES = 100_000, 4
+_SIMULATED_CELLS = 100_000
+_FEWEST_REPLICATES = 4
 # A direction is tested if the fitted parameters leave this share of its variance.
 _LEAST_LEFT = 1e-4
 _PROMISING = 0.05
@@ -69,15 +70,18 @@ class ScoreTest(NamedTuple):
 def _tabulated(degree: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Probabilities u, the bounded Hermite polynomial at their normal scores, and its integral."""
     z = np.concatenate([[-np.inf], np.linspace(-_BOUND, _BOUND, 701), [np.inf]])
-    u, h = special.ndtr(z), special.eval_hermitenorm(degree, z.clip(-_BOUND, _BOUND))
+    u = special.ndtr(z)
+    h = special.eval_hermitenorm(degree, z.clip(-_BOUND, _BOUND))
     return u, h, integrate.cumulative_trapezoid(h, u, initial=0)
 
 
 def _mean_between(degree: int, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
     """The mean of a Hermite polynomial of the normal score, between two values of the cdf."""
     u, h, integral = _tabulated(degree)
-    mean, wide = np.interp(upper, u, h), upper - lower > 1e-9
-    lower, upper = lower[wide], upper[wide]
+    mean = np.interp(upper, u, h)
+    wide = upper - lower > 1e-9
+    lower = lower[wide]
+    upper = upper[wide]
     mean[wide] = (np.interp(upper, u, integral) - np.interp(lower, u, integral)) / (upper - lower)
     return mean
 
@@ -89,7 +93,8 @@ def _departure_scores(model: PenalisedFit, values: Values) -> Scores:
     array of the linear predictor's shape for each such change, by name.
     """
     family = model.family
-    whole, (low, high) = family.untruncated, family.support(values)
+    whole = family.untruncated
+    (low, high) = family.support(values)
     floor = whole.support(values)[0]
 
     def probabilities(least: np.ndarray, most: np.ndarray) -> list[np.ndarray]:
@@ -99,8 +104,10 @@ def _departure_scores(model: PenalisedFit, values: Values) -> Scores:
         ends = np.where(least <= floor, -np.inf, first), np.asarray(last)
         return [np.exp(whole.log_beyond(end, values, False)) for end in ends]
 
-    least, most = np.maximum(values[LEAST], low), np.minimum(values[MOST], high)
-    recorded, kept = probabilities(least, most), probabilities(low, high)
+    least = np.maximum(values[LEAST], low)
+    most = np.minimum(values[MOST], high)
+    recorded = probabilities(least, most)
+    kept = probabilities(low, high)
     scores = {
         name: _mean_between(degree, *recorded) - _mean_between(degree, *kept)
         for name, degree in _DEGREES.items()
@@ -117,7 +124,8 @@ def _signed_root(total: float, cells: np.ndarray) -> float:
     ``cells`` are simulated terms, as rows by replicates, whose total has variance 1. With few
     events that total is far from normal.
     """
-    terms, tilts = (cells - cells.mean()).ravel(), total * 2 ** np.linspace(-6, 1, 22)
+    terms = (cells - cells.mean()).ravel()
+    tilts = total * 2 ** np.linspace(-6, 1, 22)
     cumulants = [len(cells) * special.logsumexp(t * terms, b=1 / terms.size) for t in tilts]
     return float(np.sqrt(2 * max(np.max(tilts * total - cumulants), 0.0)))
 
@@ -139,8 +147,11 @@ class ScoreTests:
 
     def __init__(self, noise: Noise) -> None:
         """Score the observed rows, and simulated censored ones for the null covariances."""
-        self.noise, self.model = noise, noise.model
-        model, rows, family = noise.model, noise.model.rows, noise.model.family
+        self.noise = noise
+        self.model = noise.model
+        model = noise.model
+        rows = noise.model.rows
+        family = noise.model.family
         count = max(_SIMULATED_CELLS // len(rows), _FEWEST_REPLICATES)
         values = model.values(np.repeat(model.eta[:, None], count, axis=1))
         drawn = family.simulate(noise.rng, values)
@@ -213,7 +224,8 @@ class ScoreTests:
         that another misfit is not taken for this one. With few events the draws of eta stray too
         far for a linear correction, so the mode must ``confirm`` what they show.
         """
-        fitted, observed = fitted or self._fitted, observed or self._observed
+        fitted = fitted or self._fitted
+        observed = observed or self._observed
         if columns is None:
             columns = np.ones((len(self.model.eta), 1))
         (unit,) = self.whitened([Direction(departure, columns)])

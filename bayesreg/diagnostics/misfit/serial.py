@@ -18,7 +18,9 @@ from bayesreg.diagnostics.misfit.noise import standardised
 from bayesreg.diagnostics.misfit.sample import Sample
 
 LARGE = 0.1
-_FEWEST_PAIRS, _MOST_COLUMNS, _MOST_LAGS = 8, 100, 500
+_FEWEST_PAIRS = 8
+_MOST_COLUMNS = 100
+_MOST_LAGS = 500
 # A few steps the wrong way do not undo a sort.
 _STRAYS = 0.05
 _BOUNDS = (LEAST, MOST, LOW, HIGH)
@@ -76,8 +78,10 @@ class Serial(NamedTuple):
         """
         if not self.finding.failed or self.finding.statistic < 0 or self.within:
             return False
-        level, e = level[self.sequence] + 1, self.residuals.mean(axis=1)
-        between, jumps = np.diff(level) != 0, np.diff(e) ** 2
+        level = level[self.sequence] + 1
+        e = self.residuals.mean(axis=1)
+        between = np.diff(level) != 0
+        jumps = np.diff(e) ** 2
         if not 0 < between.mean() < 0.6:
             return False
         ratio = jumps[between].mean() / (jumps[~between].mean() + 1e-300)
@@ -93,7 +97,8 @@ class Serial(NamedTuple):
         """How much an AR(1) process of this correlation raises the variance of a weighted sum."""
         from scipy import signal
 
-        weights, rho = weights[self.sequence], min(self.finding.statistic, 0.95)
+        weights = weights[self.sequence]
+        rho = min(self.finding.statistic, 0.95)
         earlier = signal.lfilter([1.0], [1.0, -rho], weights)
         return max(2 * (weights @ earlier) / (weights @ weights + 1e-300) - 1, 1.0)
 
@@ -104,12 +109,15 @@ def _fades(e: np.ndarray, level: np.ndarray) -> bool:
     It compares two Gaussian likelihoods, each with independent noise and at its best variance:
     Whittle's for an AR(1) process, and that of an effect for each level.
     """
-    size, shares = len(e), np.linspace(0.05, 0.95, 10)[:, None]
-    counts, sums = np.bincount(level), np.bincount(level, e)
+    size = len(e)
+    shares = np.linspace(0.05, 0.95, 10)[:, None]
+    counts = np.bincount(level)
+    sums = np.bincount(level, e)
     ratios = shares / (1 - shares)
     squares = e @ e - (ratios * sums**2 / (1 + ratios * counts)).sum(axis=1)
     clusters = size * np.log(squares / size) + np.log1p(ratios * counts).sum(axis=1)
-    power, cosines = np.abs(np.fft.fft(e)) ** 2 / size, np.cos(2 * np.pi * np.fft.fftfreq(size))
+    power = np.abs(np.fft.fft(e)) ** 2 / size
+    cosines = np.cos(2 * np.pi * np.fft.fftfreq(size))
 
     def series(rho: float) -> float:
         """Whittle's deviance of an AR(1) process plus noise, at its best variance."""
@@ -139,7 +147,8 @@ def _sorted_steps(sample: Sample, at: np.ndarray) -> np.ndarray | None:
     of a column. None if there was no sort. A series that grows is in that order too, but then some
     predictor drifts along with it.
     """
-    rows, predictors = sample.rows.take(at), sample.variables
+    rows = sample.rows.take(at)
+    predictors = sample.variables
     left = sample.frame[list(sample.spec.recipe.response_columns)]
     divisors = [known for name, known in rows.known.items() if name not in _BOUNDS]
     forms = [rows.response, *left.select_dtypes(float).to_numpy()[at].T]
@@ -147,7 +156,8 @@ def _sorted_steps(sample: Sample, at: np.ndarray) -> np.ndarray | None:
         forms.append(1.0 * (rows.known[LEAST] < rows.known[MOST]))
     forms += [rows.response / np.maximum(known, 1e-300) for known in divisors]
     forms += [] if rows.offset is None else [rows.response * np.exp(-rows.offset.clip(-99, 99))]
-    same, whole = {v: np.diff(v.values[at]) == 0 for v in predictors}, np.ones(len(at) - 1, bool)
+    same = {v: np.diff(v.values[at]) == 0 for v in predictors}
+    whole = np.ones(len(at) - 1, bool)
     runs = [whole, np.all([whole, *same.values()], axis=0)]
     runs += [np.all([whole, *(same[v] for v in predictors if v.levels)], axis=0)]
     for _, values in islice(sample.table.items(), _MOST_COLUMNS):
@@ -194,7 +204,8 @@ def _correlation(z: np.ndarray, chain: np.ndarray, inside: np.ndarray) -> tuple[
     ``chain`` orders the rows, and the mask ``inside`` picks the consecutive pairs that count.
     """
     products = (z[chain[1:]] * z[chain[:-1]])[inside]
-    rho, error = products.mean(axis=0), np.maximum((products**2).mean(axis=0), 1)
+    rho = products.mean(axis=0)
+    error = np.maximum((products**2).mean(axis=0), 1)
     normal = (rho + 1 / len(chain)) * np.sqrt(len(products) / error)
     return float(2 * special.ndtr(-abs(normal.mean()))), float(rho.mean().clip(-1, 1))
 
@@ -217,7 +228,8 @@ def check(z: np.ndarray, sample: Sample, rng: np.random.Generator) -> Serial | N
     units = sample.firsts
     if len(units) <= _FEWEST_PAIRS or sample.why_unordered:
         return None
-    z, tried = (z - z[units].mean(axis=0)) / (z[units].std(axis=0) + 1e-300), []
+    z = (z - z[units].mean(axis=0)) / (z[units].std(axis=0) + 1e-300)
+    tried = []
     for chain, series, within in _orderings(sample, units, rng):
         adjacent = (np.diff(series) == 0) & (np.diff(sample.run[chain]) == 0)
         if adjacent.sum() >= _FEWEST_PAIRS:

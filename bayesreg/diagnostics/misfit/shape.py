@@ -12,7 +12,8 @@ from bayesreg.posterior.prediction import normal_scores
 
 # An excess kurtosis of 1 is that of a Student-t with 10 degrees of freedom.
 HEAVY, LIGHT, SKEWED, WIDE = 1.0, -0.6, 0.4, 1.2
-_FEWEST_ROWS, _OUTLYING = 10, 4.0
+_FEWEST_ROWS = 10
+_OUTLYING = 4.0
 
 
 def tails_finding(noise: Noise, z: np.ndarray, kurtosis: float, p_value: float) -> Finding:
@@ -65,7 +66,8 @@ def dispersion_finding(ratio: float, p_value: float) -> Finding:
 
 def variance(noise: Noise) -> Finding:
     """Test whether the quantile residuals of a continuous response have variance 1."""
-    squares, count = (noise.z**2).mean(axis=0), len(noise.z)
+    squares = (noise.z**2).mean(axis=0)
+    count = len(noise.z)
     # Heavy tails make the variance noisy, and have a check of their own.
     slack = max((standardised(noise.z) ** 4).mean() - 1, 2) / 2
     size = count / slack

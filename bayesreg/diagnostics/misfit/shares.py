@@ -19,7 +19,8 @@ from bayesreg.diagnostics.misfit.finding import (
 from bayesreg.diagnostics.misfit.variables import Variable
 from bayesreg.posterior.penalised_fit import PenalisedFit
 
-_MOST_LEVELS, _MOST_VARIABLES = 60, 200
+_MOST_LEVELS = 60
+_MOST_VARIABLES = 200
 
 
 def _test_along(model: PenalisedFit, x: Variable) -> tuple[Trial, bool] | None:
@@ -42,12 +43,15 @@ def zeros(
 
     Also gives the columns that its formula lacks, and whether a straight line in each would do.
     """
-    model, lacking = model.maximised(), dict[Variable, bool]()
+    model = model.maximised()
+    lacking = dict[Variable, bool]()
     wanted = [x for x in predictors[-_MOST_VARIABLES:] if x.role != "group"]
-    done, among = list[Finding](), 0
+    done = list[Finding]()
+    among = 0
     while True:
         tests = {x: test for x in wanted if x not in lacking and (test := _test_along(model, x))}
-        among, rest = among or len(tests), {}
+        among = among or len(tests)
+        rest = {}
         for x, (trial, _) in tests.items():
             words = f"The model misses how the share of zeros varies with {x.name}: {trial.words}."
             rest[x] = Finding("zeros", x.name, trial.size, trial.p_value, trial.large, words, among)
@@ -55,7 +59,8 @@ def zeros(
         if not failed:
             return [*done, *rest.values()], lacking
         worst = max(failed, key=lambda x: tests[x][0].gain)
-        lacking[worst], done = tests[worst][1], [*done, rest[worst]]
+        lacking[worst] = tests[worst][1]
+        done = [*done, rest[worst]]
         curve = [] if lacking[worst] else [worst.polynomials(4)]
         model = model.extended(worst.columns, *curve)
 
@@ -82,7 +87,8 @@ def categories(
     limits.
     """
     every: list[Finding] = []
-    found, note = list[tuple[mean.Suspect, Addition]](), ""
+    found = list[tuple[mean.Suspect, Addition]]()
+    note = ""
     for model in (level.maximised() for level in levels if level.spare >= FEWEST_SPARE):
         suspects, note = mean.suspects(model, predictors)
         findings, corrections = mean.search(model, [s for s in suspects if not s.vague])

@@ -64,7 +64,8 @@ def _test(x: Variable, size: np.ndarray) -> tuple[float, float, float] | None:
     """
     if x.levels:
         size = size ** (2 / 3)  # Nearly normal, so that a small level is judged rightly.
-    mean, variance = size.mean(axis=1) - size.mean(), size.var(axis=0).mean() + 1e-300
+    mean = size.mean(axis=1) - size.mean()
+    variance = size.var(axis=0).mean() + 1e-300
     if not x.levels:
         tests = [(share, ((mean @ basis) ** 2).sum(), basis.shape[1]) for share, basis in bases(x)]
     else:
@@ -85,7 +86,8 @@ def _relative_sds(x: Variable, size: np.ndarray) -> np.ndarray:
         cells = _merged_levels(x)
         return ((np.bincount(cells, size) + 0.1) / (np.bincount(cells) + 0.1))[cells]
     # Fisher scoring of a gamma regression, whose weights are constant.
-    basis, log = _basis(x, 3), np.zeros(len(size))
+    basis = _basis(x, 3)
+    log = np.zeros(len(size))
     if _degree(x) > 3:
         fine = _basis(x, _degree(x))
         beyond = (((size @ fine) ** 2).sum() - ((size @ basis) ** 2).sum()) / size.var()

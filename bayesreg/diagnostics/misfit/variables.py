@@ -17,7 +17,7 @@ from bayesreg.data.formulas.evaluation import Evaluator
 from bayesreg.data.formulas.names import quoted
 from bayesreg.data.formulas.specials import Special, spelling
 from bayesreg.data.rows import MU
-from bayesreg.data.table import is_labels
+from bayesreg.data.table import is_labels, labels_of
 from bayesreg.diagnostics.misfit.bases import Addition, Basis, FreeLevels, LargerSmooth
 from bayesreg.model.recipes.recipe import Recipe
 from bayesreg.model.spec import Spec
@@ -77,17 +77,21 @@ class Variable:
 
     def spline(self, df: int, log: bool = False) -> Addition:
         """A cubic B-spline basis in this variable or its log, and the formula term to recommend."""
-        values, code = self.values, self.code
+        values = self.values
+        code = self.code
         if log:
-            values, code = np.log(values), f"log({code})"
-        levels, ends = np.linspace(0, 1, df - 1), [values.min()] * 3 + [values.max()] * 3
+            values = np.log(values)
+            code = f"log({code})"
+        levels = np.linspace(0, 1, df - 1)
+        ends = [values.min()] * 3 + [values.max()] * 3
         if len(np.unique(knots := np.quantile(values, levels))) < len(knots):
             knots = np.quantile(np.unique(values), levels)  # Ties put several on one value.
         basis = interpolate.BSpline.design_matrix(values, np.sort(np.append(knots, ends)), 3)
         if self.streamed:
             inner = ", ".join(f"{knot:.6g}" for knot in knots[1:-1])
             return Addition(basis.toarray(), f"bs({code}, knots=[{inner}])")
-        call, k = Special(Smooth.name, (Source(code, False),)), 10 * (df // 10 + 1)
+        call = Special(Smooth.name, (Source(code, False),))
+        k = 10 * (df // 10 + 1)
         term = call.with_options(k=min(k, self.distinct)) if k > 10 else call
         return Addition(basis.toarray(), term)
 
@@ -106,7 +110,9 @@ def indicators(codes: np.ndarray, levels: ArrayLike) -> np.ndarray:
 
 def _of_column(name: str, recipe: Recipe, evaluate: Evaluator) -> Variable:
     """A column of the table as a `Variable`: as a factor, or on the scale that the formula uses."""
-    formula, column, code = recipe.fitted, evaluate.frame[name], quoted(name)
+    formula = recipe.fitted
+    column = evaluate.frame[name]
+    code = quoted(name)
     reads = formula.columns
     terms = [t for t in recipe.terms if t.parameter == MU]
     used = {f.source: f for term in terms for f in term.predictors if name in reads(f.source)}
@@ -122,7 +128,7 @@ def _of_column(name: str, recipe: Recipe, evaluate: Evaluator) -> Variable:
     )
     coded = [f for f in own if f.levels is not None]
     if few or coded:
-        codes, labels = factors.labels_of(column)
+        codes, labels = labels_of(column)
         if few or any(len(f.levels or ()) >= len(labels) for f in coded):
             code = spelling(own[0].source) if len(own) == 1 else code
             return Variable(name, codes, code, tuple(labels), role=role)
@@ -138,18 +144,23 @@ def _of_column(name: str, recipe: Recipe, evaluate: Evaluator) -> Variable:
         if f.levels is None and (len(f.suffixes) > 1 or len(np.unique(f.values(evaluate))) > 2)
     ]
     if len(smooth) == 1 and len(smooth[0].suffixes) == 1 and not smooth[0].source.lookup:
-        transformed, text = smooth[0].values(evaluate)[:, 0], smooth[0].source.text
+        transformed = smooth[0].values(evaluate)[:, 0]
+        text = smooth[0].source.text
         steps = np.diff(transformed[np.argsort(values)])
         linear = _LINEAR.issuperset(syntax.parse(text, formula.functions).calls)
         if not linear and (steps.min() >= 0 or steps.max() <= 0):
-            values, code = transformed, text
-    sources, width = tuple(f.source for f in smooth), sum(len(f.suffixes) for f in smooth)
+            values = transformed
+            code = text
+    sources = tuple(f.source for f in smooth)
+    width = sum(len(f.suffixes) for f in smooth)
     return Variable(name, values, code, (), sources, width, role)
 
 
 def of(spec: Spec, frame: pd.DataFrame) -> list[Variable]:
     """A `Variable` for each column on the formula's right that varies in ``frame``."""
-    recipe, bases, details = spec.recipe, defaultdict[str, list[Basis]](list), dict[str, int]()
+    recipe = spec.recipe
+    bases = defaultdict[str, list[Basis]](list)
+    details = dict[str, int]()
     evaluate = Evaluator(frame, recipe.state, recipe.functions)
     smooths = recipe.terms_of(Smooth)
     every: dict[int, Basis] = {k: LargerSmooth(term, evaluate) for k, term in smooths.items()}

@@ -22,8 +22,12 @@ from scipy import sparse, special
 from bayesreg.model.grouped_statistics import group_design
 from bayesreg.posterior.penalised_fit import PenalisedFit
 
-_REPLICATES, _FEWER_REPLICATES, _MANY_ROWS = 200, 100, 20_000
-_POSTERIOR_DRAWS, _REFITS, _INJECTIONS = 4, 24, 40
+_REPLICATES = 200
+_FEWER_REPLICATES = 100
+_MANY_ROWS = 20_000
+_POSTERIOR_DRAWS = 4
+_REFITS = 24
+_INJECTIONS = 40
 # The skewness of a chi-square on one degree of freedom, which no quadratic form exceeds.
 _MOST_SKEW = np.sqrt(8)
 _PROMISING, _FEWEST_ROWS, _MARGIN, _GROSS_SHARE = 0.1, 4, 1.5, 0.3
@@ -73,7 +77,8 @@ def _skewness(sums: np.ndarray) -> float:
     It is 8 tr(A^3) / (2 tr(A^2))^1.5 for the covariance A. Products of different draws estimate
     those traces without bias, even if the draws are fewer than the dimensions.
     """
-    gram, count = sums.T @ sums, sums.shape[1]
+    gram = sums.T @ sums
+    count = sums.shape[1]
     gram /= np.trace(gram)
     np.fill_diagonal(gram, 0)
     second = (gram**2).sum() / (count * (count - 1))
@@ -92,7 +97,9 @@ class VarianceTest:
         self, model: PenalisedFit, unit: np.ndarray, fitted: list[Component], seed: int
     ) -> None:
         """Sum the model's scores within each ``unit``, and draw their wild-bootstrap replicates."""
-        self.model, self._unit, self._seed = model, unit, seed
+        self.model = model
+        self._unit = unit
+        self._seed = seed
         self._first = np.unique(unit, return_index=True)[1]
         self._pool = Component(unit).matrix().T.tocsr()
         self._information = self._pool @ model.response.recording.cluster_weights(model.weights)
@@ -110,8 +117,10 @@ class VarianceTest:
 
     def _replicates(self) -> np.ndarray:
         """Wild-bootstrap replicates of the scores at the mode, as rows by replicates."""
-        model, rng = self.model, np.random.default_rng([self._seed, 11])
-        size, weights = len(model.eta), model.weights[:, None]
+        model = self.model
+        rng = np.random.default_rng([self._seed, 11])
+        size = len(model.eta)
+        weights = model.weights[:, None]
         count = _REPLICATES if size <= _MANY_ROWS else _FEWER_REPLICATES
 
         # Scores at the mode are too small by what was fitted; at a posterior draw they are not.
@@ -160,15 +169,18 @@ class VarianceTest:
         ratios = totals / (weights @ self._squares + 1e-300)
         # Estimating the model's own variances fixes their statistics, so T is judged given those.
         slopes = np.linalg.lstsq(self._own_ratios[1:], ratios[1:], rcond=1e-8)[0]
-        excess, null = ratios - self._own_ratios @ slopes, ratios[1:].mean()
+        excess = ratios - self._own_ratios @ slopes
+        null = ratios[1:].mean()
         sd = excess[1:].std(ddof=min(self._own_ratios.shape[1], len(excess) // 2))
         if not (null > 1e-6 and sd > 1e-6 * null):
             return None
-        z, skew = float(excess[0] / sd), np.sqrt(8 / len(sums))
+        z = float(excess[0] / sd)
+        skew = np.sqrt(8 / len(sums))
         if z > 1:  # Below that, the p-value hardly depends on it.
             skew = np.clip(_skewness(sums[:, 1:]), skew, _MOST_SKEW)
         p_value = _upper_tail(z, skew)
-        gross, response = 1.0, self.model.response
+        gross = 1.0
+        response = self.model.response
         if p_value < _PROMISING:
             tests = {"likelihood ratio": self._likelihood_ratio_p, "ranks": self._rank_anova_p}
             names = response.recording.cluster_tests(response, self.model.weights)
@@ -189,17 +201,21 @@ class VarianceTest:
         Such a term inflates the score statistic's denominator too, so that it levels off. The sum
         over levels of -(rows - 1.5) log(1 - R^2), each level's own likelihood ratio, does not.
         """
-        level, weights = component.level[self._first], self._information
+        level = component.level[self._first]
+        weights = self._information
         summing = Component(level).matrix().T
-        rows, total = summing.sum(axis=1), summing @ weights + 1e-300
+        rows = summing.sum(axis=1)
+        total = summing @ weights + 1e-300
         if (rows >= _FEWEST_ROWS).sum() < 2 or not self._nearly_symmetric:
             return 1.0
         scores = self._scores[:, 0]
-        squares, explained = summing @ (scores**2 / weights), (summing @ scores) ** 2 / total
+        squares = summing @ (scores**2 / weights)
+        explained = (summing @ scores) ** 2 / total
         if component.values is not None:  # A slope explains what the level's mean leaves.
             values = component.values[self._first]
             values = values - (summing @ (weights * values) / total)[level]
-            squares, rows = squares - explained, rows - 1
+            squares = squares - explained
+            rows = rows - 1
             variation = summing @ (weights * values**2) + 1e-9 * total
             explained = (summing @ (values * scores)) ** 2 / variation
         kept = rows >= _FEWEST_ROWS - 1
@@ -226,7 +242,8 @@ class VarianceTest:
         residuals = pd.Series((self._scores[:, 0] / np.sqrt(self._information))[kept])
         z = special.ndtri(residuals.rank() / (len(residuals) + 1))
         levels = z.groupby(level[kept])
-        means, between = levels.transform("mean"), levels.ngroups - 1
+        means = levels.transform("mean")
+        between = levels.ngroups - 1
         within = len(z) - levels.ngroups
         if not between:
             return 1.0
@@ -236,7 +253,8 @@ class VarianceTest:
     @cached_property
     def _refitted(self) -> np.ndarray:
         """Parametric-bootstrap scores, as units by replicates: each from a refit to simulated y."""
-        model, rng = self.model, np.random.default_rng([self._seed, 12])
+        model = self.model
+        rng = np.random.default_rng([self._seed, 12])
         scores = []
         for _ in range(_REFITS):
             effects = rng.standard_normal(len(model.effects))
@@ -269,7 +287,8 @@ class VarianceTest:
         It is the score statistic's excess over its null mean, divided by what a variance of 1 would
         add.
         """
-        rng, matrix = np.random.default_rng([self._seed, 13]), component.matrix()
+        rng = np.random.default_rng([self._seed, 13])
+        matrix = component.matrix()
         effects = matrix @ rng.standard_normal((matrix.shape[1], _INJECTIONS))
         added = self._pool @ self._residual(self.model.weights[:, None] * effects)
         summing, weights = self._summing(component)
@@ -287,7 +306,8 @@ class VarianceTest:
         An estimate is a weighted sum of the scores. The component adds the covariances of the rows
         that share a level; what it adds to each row's own variance is in the fitted noise already.
         """
-        model, matrix = self.model, component.matrix()
+        model = self.model
+        matrix = component.matrix()
         step = model.covariance()
         values, vectors = np.linalg.eigh(step[0])
         influence = model.weights[:, None] * model.moved(step) @ (vectors / np.sqrt(abs(values)))

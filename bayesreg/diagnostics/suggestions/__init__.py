@@ -43,7 +43,8 @@ def _reason(search: Search, candidate: Candidate) -> str:
 
 def _verdict(search: Search, best: list[Candidate]) -> str:
     """The conclusion of a search in words: what gained, what still fails, and what is in doubt."""
-    given, tried = search.given, len(search.tried)
+    given = search.given
+    tried = len(search.tried)
     checks = search.checked(given)
     if not checks.failed:
         return " ".join(["No check failed, so no other model was tried.", *checks.untested])
@@ -67,7 +68,8 @@ def _verdict(search: Search, best: list[Candidate]) -> str:
         )
         sentences = [f"Your model fails {listing(left)}, but {outcome}. See fit.checks()."]
     for each in search.ahead()[:1]:
-        spec, gain = each.posterior.spec, search.gain(each)
+        spec = each.posterior.spec
+        gain = search.gain(each)
         sentences.append(
             f"{spec.recipe.formula!r} ({spec.family.name}) gains {gain.value:.1f} nats (se "
             f"{gain.se:.1f}), but its lead may be noise; see attrs['tried']."
@@ -95,7 +97,8 @@ def _verdict(search: Search, best: list[Candidate]) -> str:
 
 def _describe(search: Search, candidate: Candidate, **more: str) -> dict[str, Any]:
     """A row of the table of suggestions: formula, family, elpd gain, se, ``more`` and the call."""
-    spec, gain = candidate.posterior.spec, search.gain(candidate)
+    spec = candidate.posterior.spec
+    gain = search.gain(candidate)
     named = {"formula": spec.recipe.formula, "family": spec.family.name}
     return {**named, "elpd_diff": gain.value, "se": gain.se, **more, "call": candidate.call}
 
@@ -105,7 +108,9 @@ def suggest(
     posterior: Posterior, max_fits: int, seed: int, progress: bool | None
 ) -> tuple[pd.DataFrame, list[Posterior], pd.DataFrame]:
     """Fit the remedies of failed checks. Gives the table, each row's posterior, and the data."""
-    max_fits, seed, spec = check_count("max_fits", max_fits), check_seed(seed), posterior.spec
+    max_fits = check_count("max_fits", max_fits)
+    seed = check_seed(seed)
+    spec = posterior.spec
     spec.refuse_survey("suggest()", "It ranks models by LOO; follow the advice of checks().")
     if not spec.layout.additive:
         raise BayesRegError(

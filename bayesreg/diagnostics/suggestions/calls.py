@@ -79,7 +79,8 @@ class Origin:
 
         Keys and values are column names. An array that equals no column maps to its own name.
         """
-        recipe, table = self.spec.recipe, self.table
+        recipe = self.spec.recipe
+        table = self.table
         added = [str(e.column) for e in (recipe.weights, recipe.known) if e and e.from_array]
         added += [name for name in recipe.observation.columns if name.startswith("(")]
         barred = {*added, *recipe.response_columns}
@@ -102,7 +103,9 @@ class Origin:
 
     def options(self, plan: Plan) -> dict[str, Any]:
         """The options of `glm` that build a changed model, except for the priors."""
-        recipe, seen, coding = self.spec.recipe, plan.observation, self.spec.recipe.coding
+        recipe = self.spec.recipe
+        seen = plan.observation
+        coding = self.spec.recipe.coding
         ends = (None if end in (-np.inf, np.inf) else end for end in (seen.low, seen.high))
         options = {
             **glm_arguments(plan.family),
@@ -122,7 +125,8 @@ class Origin:
 
     def needs(self) -> list[str]:
         """Notes on what the user must define, besides ``br`` and ``data``, to run a call."""
-        recipe, notes = self.spec.recipe, []
+        recipe = self.spec.recipe
+        notes = []
         if recipe.arrays or any(name == other for name, other in self._arrays.items()):
             notes.append("The calls need your arrays as columns: set data to this table's .data.")
         names = [*recipe.functions]

@@ -22,7 +22,9 @@ _SIZES = {"draws": 1000, "chains": 4}
 _PILOT: dict[str, Any] = {"draws": 10, "chains": 1, "tune": 100, "target_accept": 0.8}
 _MOST_STEPS = 250
 # Past these, a chain's scores are not worth reading. A lesser failure is only stated.
-_R_HAT, _ESS, _DIVERGENT = 1.05, 100, 0.01
+_R_HAT = 1.05
+_ESS = 100
+_DIVERGENT = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +53,8 @@ class Candidate:
     @property
     def sound(self) -> bool:
         """Whether its posterior was computed well enough to score it."""
-        checks, draws = self.posterior.diagnostics, len(self.posterior.flat)
+        checks = self.posterior.diagnostics
+        draws = len(self.posterior.flat)
         if "divergences" not in checks.values:
             return checks.pareto_k is None or checks.ok
         values = checks.values
@@ -64,7 +67,9 @@ def build(origin: Origin, plan: Plan) -> tuple[Spec, dict[str, Any], list[str]]:
 
     It is refused unless its scores are of the same observations as the user's.
     """
-    old, options, lost = origin.spec, origin.options(plan), list[str]()
+    old = origin.spec
+    options = origin.options(plan)
+    lost = list[str]()
     spec = specify.build(str(plan.draft), origin.table, **options)
     if old.priors:
         priors, lost = carrying.carried(old, spec)
@@ -83,7 +88,8 @@ def _on_same_path(options: Mapping[str, Any]) -> dict[str, Any]:
 
 def fitting(given: Posterior, spec: Spec, seed: int) -> dict[str, Any]:
     """The options of ``fit`` for a changed model: the user's if they serve, with enough draws."""
-    method, checks = given.method, given.diagnostics
+    method = given.method
+    checks = given.diagnostics
     rough = checks.pareto_k is not None and (spec.hierarchical or not checks.ok)
     unsuited = exact.obstacle(spec) if method == "exact" else rough
     sizes = {name: max(given.options.get(name, 0), least) for name, least in _SIZES.items()}

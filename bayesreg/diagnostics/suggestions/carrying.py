@@ -56,7 +56,8 @@ def carried(old: Spec, new: Spec) -> tuple[Chosen, list[str]]:
     if isinstance(old.priors, NormalInverseGamma):
         same = old.recipe.design.names == new.recipe.design.names
         return (old.priors, []) if same and applies(old.priors) else ({}, [old.priors.name])
-    kept, lost = dict[Key, Value](), list[str]()
+    kept = dict[Key, Value]()
+    lost = list[str]()
     for key, prior in old.priors.items():
         more = kept | {_explicit_key(old, new, key, prior): prior}
         if not any(_changed_meaning(old, new, name) for name in names_in(key)) and applies(more):

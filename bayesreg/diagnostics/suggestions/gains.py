@@ -12,8 +12,10 @@ from bayesreg.posterior.scores.comparison import SMALL_DIFFERENCE
 from bayesreg.posterior.scores.loo import Pointwise
 
 # The chances of a false gain, which the models that were tried share.
-_CHANCE, _CHANCE_OF_TAILS = 0.05, 0.001
-_GOOD_K, _MOST_MISSED = 0.7, 3.0
+_CHANCE = 0.05
+_CHANCE_OF_TAILS = 0.001
+_GOOD_K = 0.7
+_MOST_MISSED = 3.0
 
 
 class Gain(NamedTuple):

@@ -119,7 +119,8 @@ class Search:
 
     def _try(self, parent: Candidate, *added: Change) -> None:
         """Fit and score ``parent`` with more changes, and record it as tried or as refused."""
-        change, plan = added[-1], Plan.of(parent.posterior.spec)
+        change = added[-1]
+        plan = Plan.of(parent.posterior.spec)
         if self.fits >= self.max_fits or self._hopeless(parent, change):
             return
         try:

@@ -34,7 +34,9 @@ def at_mode(density: Density, rough: Whitening, iterations: int = 60, couple: bo
     Only the coordinates that ``rough`` treats jointly are refined. With ``couple``, the others,
     such as group effects, are integrated out of that curvature.
     """
-    centre, dense, size = climb(density, rough, iterations), rough.dense, density.size
+    centre = climb(density, rough, iterations)
+    dense = rough.dense
+    size = density.size
     top = density(centre)
 
     def curvature(z: np.ndarray) -> np.ndarray:
@@ -63,7 +65,9 @@ def _solve(apply: Callable[[np.ndarray], np.ndarray], targets: np.ndarray) -> np
 
     All rows advance together, which keeps the calls few.
     """
-    solution, residual, direction = np.zeros_like(targets), targets.copy(), targets.copy()
+    solution = np.zeros_like(targets)
+    residual = targets.copy()
+    direction = targets.copy()
     squares = first = (residual**2).sum(axis=1, keepdims=True)
     for _ in range(40):
         if not (squares > 1e-6 * first + 1e-8).any():
@@ -73,6 +77,7 @@ def _solve(apply: Callable[[np.ndarray], np.ndarray], targets: np.ndarray) -> np
         length = np.where(curvature > 0, squares / curvature, 0)
         solution += length * direction
         residual -= length * image
-        previous, squares = squares, (residual**2).sum(axis=1, keepdims=True)
+        previous = squares
+        squares = (residual**2).sum(axis=1, keepdims=True)
         direction = residual + np.where(curvature > 0, squares / previous, 0) * direction
     return solution

@@ -95,7 +95,8 @@ def spanning(geometry: Geometry) -> Geometry:
     first, second = geometry.modes.basins[:2]
     if first.density is not second.density or masses.dip(first, second) > _PASSABLE:
         return geometry
-    one, other = first.whitening, second.whitening
+    one = first.whitening
+    other = second.whitening
     spread = np.vstack([one.columns, other.columns, (one.centre - other.centre) / np.sqrt(2)])
     basis = np.linalg.qr(spread / np.sqrt(2), mode="r").T
     whitening = Whitening.full((one.centre + other.centre) / 2, basis)

@@ -33,16 +33,20 @@ def _conditional_sds(spec: Spec, guess: likelihood.Guess) -> np.ndarray:
     sd = np.linalg.norm(guess.basis, axis=1)
     for name, design in spec.recipe.designs.items():
         if design.intercept:
-            indices, means = spec.layout.coefficients(name), np.array(spec.scales.part(name).means)
+            indices = spec.layout.coefficients(name)
+            means = np.array(spec.scales.part(name).means)
             sd[indices[0]] = np.linalg.norm(means @ guess.basis[indices])
     return sd
 
 
 def _rough(spec: Spec, density: Density, guess: likelihood.Guess) -> Whitening:
     """A diagonal whitening around the origin, with axes of about one posterior sd."""
-    theta, scalars = guess.theta, spec.layout.indices("family")
-    indices, local = density.indices, _local(density)
-    scales, sd = np.where(local, 1.0, 0.3), _conditional_sds(spec, guess)
+    theta = guess.theta
+    scalars = spec.layout.indices("family")
+    indices = density.indices
+    local = _local(density)
+    scales = np.where(local, 1.0, 0.3)
+    sd = _conditional_sds(spec, guess)
     for block in spec.blocks:
         if block.indices[0] < len(sd) and not block.hierarchical:
             own = np.isin(indices, block.indices)
@@ -84,7 +88,8 @@ def _ascend(
 
     At first the parameters ``held`` stay where they are.
     """
-    theta, rough = guess.theta, _rough(spec, density, guess)
+    theta = guess.theta
+    rough = _rough(spec, density, guess)
     if len(held):
         density = density.guided(spec, theta)
         free = ~np.isin(density.indices[rough.dense], held)
@@ -97,7 +102,8 @@ def _ascend(
         density = density.guided(spec, theta)
         rough = replace(rough, centre=density.unconstrain(theta)[0])
         basin = at_mode(density, rough, iterations, couple=not _sparse(density))
-        theta, rough = basin.theta, basin.whitening
+        theta = basin.theta
+        rough = basin.whitening
         if any(_near(other, theta) for other in known):
             return None
     return _in_full(basin)
@@ -110,7 +116,8 @@ def _sparse(density: Density) -> bool:
 
 def _in_full(basin: Basin) -> Basin:
     """The mode whitened by its full Hessian, if the coordinates are few enough for that."""
-    density, rough = basin.density, basin.whitening
+    density = basin.density
+    rough = basin.whitening
     if density.size > _DENSE or _sparse(density):
         return basin
     return at_mode(density, Whitening.full(rough.centre, rough.along(np.eye(density.size)).T))
@@ -128,7 +135,8 @@ def _rescaled(
 
     Each comes with the indices of the parameters to hold fixed at first.
     """
-    indices, width = first.density.indices, spec.layout.width
+    indices = first.density.indices
+    width = spec.layout.width
     scales = spec.layout.indices("sd", "hyper").tolist()
     # A learned scale is large once it lets the coefficients be what least squares gives.
     up = _LEAP
@@ -157,7 +165,8 @@ def _absorbed(spec: Spec, theta: np.ndarray) -> Iterator[tuple[np.ndarray, list[
 
     The noise, or a group term, then takes up what they explained.
     """
-    width, centre = spec.layout.width, starts.prior_centre(spec, theta)
+    width = spec.layout.width
+    centre = starts.prior_centre(spec, theta)
     fall = (spec.log_prior(centre[None]) - spec.log_prior(theta[None]))[0, :width]
     moved = np.flatnonzero(fall > _CONFLICT)
     choices = [moved, *moved[np.argsort(-fall[moved])[:3], None]] if len(moved) > 1 else [moved]
@@ -168,15 +177,19 @@ def _absorbed(spec: Spec, theta: np.ndarray) -> Iterator[tuple[np.ndarray, list[
             start[0] += np.array(spec.scales.means) @ (theta - start)[:width]
         yield start, chosen.tolist()
         for block, member in _groups_of_mean(spec):
-            explained, count = spec.training.x @ (theta - start)[:width], member.codes.max() + 1
-            size, weights = member.values.shape[1], spec.training.counts
-            gram, products = np.zeros((count, size, size)), np.zeros((count, size, 1))
+            explained = spec.training.x @ (theta - start)[:width]
+            count = member.codes.max() + 1
+            size = member.values.shape[1]
+            weights = spec.training.counts
+            gram = np.zeros((count, size, size))
+            products = np.zeros((count, size, 1))
             np.add.at(
                 gram, member.codes, np.einsum("n,ni,nj->nij", weights, member.values, member.values)
             )
             np.add.at(products, member.codes, (member.values.T * weights * explained).T[..., None])
             change = (np.linalg.pinv(gram, hermitian=True) @ products)[..., 0].T
-            other, first = start.copy(), block.first
+            other = start.copy()
+            first = block.first
             other[first : first + change.size] += change.ravel()
             sds = block.sds
             other[sds] = np.hypot(other[sds], np.sqrt((change**2).mean(axis=1)))
@@ -202,7 +215,8 @@ def find(spec: Spec, density: Density) -> list[Basin]:
     guess = starts.first_guess(spec)
     first = _ascend(spec, density, guess)
     assert first is not None
-    basins, theta = [first], first.theta
+    basins = [first]
+    theta = first.theta
     with np.errstate(all="ignore"):
         others = [(start, list[int]()) for start in starts.of_terms(spec, guess.theta)[1:]]
         if spec.layout.additive:

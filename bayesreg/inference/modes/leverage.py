@@ -13,7 +13,8 @@ FAR = 30
 
 def inflation(spec: Spec) -> np.ndarray:
     """The factor by which outliers raise each column's sd over its robust sd; 1 without any."""
-    moments, bulk = spec.moments, np.array(spec.scales.spreads)
+    moments = spec.moments
+    bulk = np.array(spec.scales.spreads)
     whole = (moments.sd if spec.centred else moments.rms)[:-1]
     return np.where((whole > 4 * bulk) & (bulk > 0), whole / np.where(bulk > 0, bulk, 1), 1.0)
 

@@ -25,7 +25,8 @@ SHALLOW = 0.3
 _TRACE = 0.001
 # Laplace's estimate of a log mass is trusted to rule a mode out only by this margin.
 _MARGIN = 12
-_DRAWS, _MOST = 2000, 5
+_DRAWS = 2000
+_MOST = 5
 _OF_PRIORS_OR_ROWS = (
     "Either a prior conflicts with the data, or some rows disagree with the rest. Widen that "
     "prior, or find those rows with fit.plot.residuals(), and decide which account you believe."
@@ -67,7 +68,8 @@ class Basin(NamedTuple):
 
     def log_ratio(self, theta: np.ndarray) -> np.ndarray:
         """The log of the mode's Student-t proposal density over the posterior's, at each draw."""
-        df, size = self._df, self.density.size
+        df = self._df
+        size = self.density.size
         with np.errstate(all="ignore"):
             u = self.density.unconstrain(theta)
             squares = (self.whitening.whiten(u) ** 2).sum(axis=1)

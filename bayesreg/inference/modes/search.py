@@ -44,12 +44,14 @@ def objective(
 
     def local(u: np.ndarray, basis: np.ndarray) -> newton.Local:
         """The log posterior at ``u``, with its gradient and curvature along ``basis``."""
-        theta, slope = density.theta(u)[0], density.jacobian(u)
+        theta = density.theta(u)[0]
+        slope = density.jacobian(u)
         along = slope @ basis
         data = (curvature or spec.curvature)(theta, along)
         steps = _STEP * basis.T
         prior = density.linearised(data.gradient)(np.vstack([u, u + steps, u - steps]))
-        gradient, nonsmooth = prior.gradient @ basis, None
+        gradient = prior.gradient @ basis
+        nonsmooth = None
         if corners:
             distance = prior.theta[:, corners.indices] - corners.at
             slopes = np.where(distance > 0, corners.right, -corners.left) * (distance != 0)
@@ -83,7 +85,8 @@ def climb(spec: Spec, density: Density, tolerance: float, guess: likelihood.Gues
 
 def warm_start(spec: Spec, density: Density) -> likelihood.Guess:
     """With many rows, the mode for a sample of them, from which few passes are needed."""
-    guess, moments = first_guess(spec), spec.moments
+    guess = first_guess(spec)
+    moments = spec.moments
     if spec.sufficient or not (spec.needs_passes or moments.rows > 2 * _MANY_ROWS):
         return guess
     rows = spec.source.sample_rows()
@@ -93,7 +96,8 @@ def warm_start(spec: Spec, density: Density) -> likelihood.Guess:
         )
     # A ridge holds each rare level near the first guess, within a large effect on the link scale.
     rare = (np.count_nonzero(rows.x, axis=0) < _RARE) & (len(rows) < moments.rows)
-    precision, large = np.zeros(len(guess.theta)), 2.5 * spec.scales.spread
+    precision = np.zeros(len(guess.theta))
+    large = 2.5 * spec.scales.spread
     precision[: len(rare)] = rare * ((moments.high - moments.low)[:-1] / large) ** 2
 
     def penalised(theta: np.ndarray, basis: np.ndarray) -> likelihood.Curvature:
@@ -125,8 +129,11 @@ class _Search:
 
     def __init__(self, spec: Spec, density: Density, tolerance: float, *known: newton.Mode) -> None:
         """Set up a search for posterior modes, with any that are ``known`` already."""
-        self.spec, self.density, self.tolerance = spec, density, tolerance
-        self.local, self.rough = objective(spec, density), first_guess(spec)
+        self.spec = spec
+        self.density = density
+        self.tolerance = tolerance
+        self.local = objective(spec, density)
+        self.rough = first_guess(spec)
         self.modes: list[newton.Mode] = []
         self._inverses: list[np.ndarray] = []
         for mode in known:
@@ -144,7 +151,8 @@ class _Search:
         if self.modes and not (mode.definite or mode.on_kink.any()):
             return
         # Noise that has shrunk to the rounding of a few rows marks a pole, not a mode.
-        width, theta = self.spec.layout.width, self.theta(mode)
+        width = self.spec.layout.width
+        theta = self.theta(mode)
         sd = np.linalg.norm((self.density.jacobian(mode.point) @ mode.basis)[:width], axis=1)
         if not self.modes or (sd > 1e-12 * np.abs(theta[:width])).all():
             self.modes.append(mode)
@@ -164,7 +172,8 @@ class _Search:
         free = {"coef": coef, "family": ~coef, None: coef & False}[at.free]
         if free.any() and not free.all():
             part = newton.maximise(self.local, u, basis[:, free], tolerance=0.1, iterations=15)
-            u, basis[:, free] = part.point, part.basis
+            u = part.point
+            basis[:, free] = part.basis
         return u, basis
 
     def run(self, each: Iterable[Start]) -> None:
@@ -205,7 +214,8 @@ class _Search:
 
 def _from_a_sample(search: _Search, first: newton.Mode) -> None:
     """Search for more modes on a subsample, then refine up to three new ones on all the rows."""
-    spec, density = search.spec, search.density
+    spec = search.spec
+    density = search.density
     small = spec.on_rows(starts.thinned(spec, _MANY_ROWS // 2))
     twin = newton.maximise(objective(small, density), first.point, first.basis, tolerance=1e-3)
     trial = _Search(small, density, 1e-3, twin)

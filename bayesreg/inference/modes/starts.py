@@ -18,7 +18,8 @@ from bayesreg.model.sigma_quadrature import SigmaIntegrand, local_maxima
 from bayesreg.model.spec import Spec
 from bayesreg.numerics import high_breakdown
 
-_RESISTANT_ROWS, _MOST_NEIGHBOURS = 1500, 6
+_RESISTANT_ROWS = 1500
+_MOST_NEIGHBOURS = 6
 
 
 class Start(NamedTuple):
@@ -64,7 +65,8 @@ def _inside(spec: Spec, theta: np.ndarray, basis: np.ndarray) -> np.ndarray:
 
 def guess_at(spec: Spec, theta: np.ndarray, rough: likelihood.Guess) -> likelihood.Guess:
     """A guess at ``theta``, moved inside the support, with a covariance adapted from ``rough``."""
-    width, basis = spec.layout.width, rough.basis.copy()
+    width = spec.layout.width
+    basis = rough.basis.copy()
     basis[:width] *= leverage.inflation(spec)[:, None]
     for index in spec.layout.scalars.values():
         basis[index, index] = (abs(theta[index]) or 1) / np.sqrt(spec.moments.n + 1)
@@ -91,7 +93,8 @@ def over_sigma(spec: Spec, jacobian: float = 1.0, *, marginal: bool = False) -> 
     With ``marginal``, they are the modes of sigma's marginal posterior. ``jacobian`` is 1 for modes
     in log sigma, and 0 for modes in sigma.
     """
-    (gsvd, near), prior = diagonalised(spec), sigma_prior(spec)
+    (gsvd, near) = diagonalised(spec)
+    prior = sigma_prior(spec)
     assert prior is not None
 
     def height(sigmas: np.ndarray) -> np.ndarray:
@@ -109,7 +112,9 @@ def over_sigma(spec: Spec, jacobian: float = 1.0, *, marginal: bool = False) -> 
 
 def prior_centre(spec: Spec, theta: np.ndarray) -> np.ndarray:
     """``theta`` with each coefficient at the centre of its prior, if it has a fixed one."""
-    theta, width, root = theta.copy(), spec.layout.width, spec.root(partial=True)
+    theta = theta.copy()
+    width = spec.layout.width
+    root = spec.root(partial=True)
     assert root is not None
     for block in spec.blocks:
         if block.indices[0] < width and not block.root(spec.layout.head):
@@ -152,7 +157,8 @@ def tilts(spec: Spec, theta: np.ndarray) -> Iterator[Start]:
     The mean then follows one part of the rows.
     """
     for name, scales in spec.scales.auxiliary.items():
-        indices, intercept = spec.layout.coefficients(name), spec.recipe.designs[name].intercept
+        indices = spec.layout.coefficients(name)
+        intercept = spec.recipe.designs[name].intercept
         for k in [k for k, sd in enumerate(scales.spreads) if sd][:_MOST_NEIGHBOURS]:
             for step in np.array([-1.5, 1.5]) * scales.spread / scales.spreads[k]:
                 tilted = theta.copy()
@@ -173,8 +179,7 @@ def thinned(spec: Spec, size: int) -> Rows:
 
 def _working_response(spec: Spec, rows: Rows) -> np.ndarray:
     """The response on the scale of the linear predictor, less any offset."""
-    y = spec.family.linked(rows.response)
-    return y if rows.offset is None else y - rows.offset
+    return rows.less_offset(spec.family.linked(rows.response))
 
 
 def _redescends(spec: Spec, rows: Callable[[], Rows], theta: np.ndarray) -> bool:
@@ -205,7 +210,8 @@ def resistant(spec: Spec, theta: np.ndarray, level: np.ndarray | None = None) ->
         return []
     if level is not None:
         rows = spec.training
-        x, y = rows.x - _level_medians(rows.x, level), _working_response(spec, rows)
+        x = rows.x - _level_medians(rows.x, level)
+        y = _working_response(spec, rows)
         x[:, 0] = 1 if spec.recipe.design.intercept else x[:, 0]
         inner = Rows.of(rows.index, x, y - _level_medians(y, level), rows.weights)
         rows = thinned(spec.on_rows(inner), _RESISTANT_ROWS)
@@ -221,7 +227,8 @@ def resistant(spec: Spec, theta: np.ndarray, level: np.ndarray | None = None) ->
     if spec.recipe.design.intercept:
         change[0, 1:] = -np.median(rows.x[:, 1:], axis=0)
     change /= np.where(np.array(spec.scales.spreads) > 0, spec.scales.spreads, 1.0)
-    base, fits = np.append(np.median(y), np.zeros(width - 1)) * spec.recipe.design.intercept, []
+    base = np.append(np.median(y), np.zeros(width - 1)) * spec.recipe.design.intercept
+    fits = []
     for coef, sd in high_breakdown.fits(rows.x @ change, y - rows.x @ base):
         fits.append(theta.copy())
         fits[-1][:width] = base + change @ coef
@@ -232,7 +239,9 @@ def resistant(spec: Spec, theta: np.ndarray, level: np.ndarray | None = None) ->
 
 def with_effects(spec: Spec, theta: np.ndarray) -> np.ndarray:
     """Starting values with each group's intercept set to the median residual of its rows."""
-    rows, theta, width = spec.training, theta.copy(), spec.layout.width
+    rows = spec.training
+    theta = theta.copy()
+    width = spec.layout.width
     theta[spec.layout.indices("effect")] = 0
     residual = _working_response(spec, rows) - rows.x @ theta[:width]
     if spec.recipe.design.intercept:
@@ -243,7 +252,8 @@ def with_effects(spec: Spec, theta: np.ndarray) -> np.ndarray:
     ):
         if group.design.intercept and group.parameter == MU:
             effects = _level_medians(residual, columns.codes)
-            theta[block.first + columns.codes], residual = effects, residual - effects
+            theta[block.first + columns.codes] = effects
+            residual = residual - effects
     return theta
 
 
@@ -252,11 +262,14 @@ def _outlier_swaps(spec: Spec, theta: np.ndarray, basis: np.ndarray) -> Iterator
 
     A start follows an outlier that few other rows oppose, or releases a row that the fit leans on.
     """
-    rows, width = spec.training, spec.layout.width
+    rows = spec.training
+    width = spec.layout.width
     eta = rows.x @ theta[:width]
     first, second = spec.family.derivatives(rows.y, predictors.values(spec.layout, rows, theta))
-    along, curvature = rows.x @ basis[:width], -second[0][0]
-    variance, sharpest = (along**2).sum(axis=1), np.nanmax(curvature)
+    along = rows.x @ basis[:width]
+    curvature = -second[0][0]
+    variance = (along**2).sum(axis=1)
+    sharpest = np.nanmax(curvature)
     hat = np.clip(rows.counts * curvature * variance, 0, 0.999)
     released = -rows.counts * variance * first[0] / (1 - hat)
     shift = np.where(curvature < sharpest / 10, _working_response(spec, rows) - eta, released)
@@ -276,11 +289,15 @@ def _prior_data_flips(
     ``indices`` are the coefficients with heavy-tailed priors. The mode ``theta`` has the covariance
     ``basis @ basis.T``.
     """
-    covariance, width = basis @ basis[indices].T, spec.layout.width
+    covariance = basis @ basis[indices].T
+    width = spec.layout.width
     directions = covariance / covariance[indices, np.arange(len(indices))]
     directions[width:] = 0
-    data, centre = spec.curvature(theta, directions), prior_centre(spec, theta)
-    slopes, curvatures, peaks = data.gradient @ directions, np.diag(data.information), []
+    data = spec.curvature(theta, directions)
+    centre = prior_centre(spec, theta)
+    slopes = data.gradient @ directions
+    curvatures = np.diag(data.information)
+    peaks = []
     for k, index in enumerate(indices):
         if not curvatures[k] > 0:
             continue

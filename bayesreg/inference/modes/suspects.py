@@ -39,11 +39,14 @@ def collapse(spec: Spec, theta: np.ndarray, below: float) -> Problem | None:
     It has if it is ``below`` that share of the response's scale. With heavy tails, a fit can pass
     exactly through tied rows and call the rest outliers.
     """
-    rows, n, layout = spec.rows, spec.moments.n, spec.layout
+    rows = spec.rows
+    n = spec.moments.n
+    layout = spec.layout
     scale = likelihood_shape.collapsible_scale(spec.family)
     if rows is None or scale not in layout.scalars:
         return None
-    width, at = layout.width, layout.scalars[scale]
+    width = layout.width
+    at = layout.scalars[scale]
     point = theta[theta[:, at].argmin()]
     if not point[at] < below * spec.scales.spread:
         return None

@@ -27,9 +27,11 @@ from bayesreg.inference.survey.scores import (
 
 _MOST_PREDICTIONS = 48
 # The ridges of `widened`: coefficients get their degrees of freedom almost exactly.
-_COEFFICIENT_SLACK, _PREDICTION_SLACK = 0.005, 0.2
+_COEFFICIENT_SLACK = 0.005
+_PREDICTION_SLACK = 0.2
 _NEGLIGIBLE = 0.003
-_OUTLIERS, _LEAST_KEPT = 2, 0.3
+_OUTLIERS = 2
+_LEAST_KEPT = 0.3
 # Past this leverage a residual says too little to be scaled up any further.
 MOST_LEVERAGE = 0.75
 
@@ -131,7 +133,8 @@ def of_rows(
         return degrees + min(1 / most, units.degrees), lacking
     for at, variances, curvatures in _expected(fit, steps):
         kept = _winsorised(curvatures, units.repeats)
-        variances, curvatures = kept * variances, kept * curvatures
+        variances = kept * variances
+        curvatures = kept * curvatures
         absorbed = leverage @ (curvatures * kept)
         lacking[at] = np.minimum(ratio_or(absorbed, curvatures.sum(axis=0)), MOST_LEVERAGE)
         degrees[at] = satterthwaite(variances, curvatures, units, lacking[at])
@@ -145,9 +148,11 @@ def probes(fit: Linearisation, covariance: np.ndarray) -> tuple[np.ndarray, np.n
     units are picked in proportion to their leverage, so that a small subgroup has its share. Also
     returns the ridge of each, for `widened`.
     """
-    fixed, weights = ~fit.is_effect, fit.weights * fit.noises[0].information
+    fixed = ~fit.is_effect
+    weights = fit.weights * fit.noises[0].information
     own = np.flatnonzero(fixed[fit.parts[0]])
-    x, total = fit.designs[0][:, own], np.bincount(fit.units.codes, weights)
+    x = fit.designs[0][:, own]
+    total = np.bincount(fit.units.codes, weights)
     sums = group_sums(weights, fit.units.codes) @ x
     leverage = ratio_or(variances_of(sums, covariance[np.ix_(own, own)]), total)
     order = np.argsort(ratio_or(leverage, total), kind="stable")
@@ -173,7 +178,8 @@ def widened(
     root = matrix_function(covariance, np.sqrt)
     axes = root @ directions
     axes = ratio_or(axes, np.linalg.norm(axes, axis=0))
-    common, kernel = factors.min(), (axes.T @ axes) ** 2
+    common = factors.min()
+    kernel = (axes.T @ axes) ** 2
     loads = np.linalg.solve(kernel + np.diag(slack * factors**2), factors - common)
     growth = common * np.eye(len(root)) + (axes * loads) @ axes.T
     return root @ matrix_function(growth, lambda values: np.maximum(values, 1)) @ root

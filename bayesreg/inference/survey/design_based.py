@@ -25,7 +25,8 @@ from bayesreg.model.spec import Spec
 from bayesreg.model.units import sampled_units
 
 # Below these degrees of freedom, or units of equal weight, skew can break the intervals.
-_FEWEST_DEGREES, _FEWEST_EFFECTIVE = 10, 5
+_FEWEST_DEGREES = 10
+_FEWEST_EFFECTIVE = 5
 # The leverage at which a coefficient rests on about one cluster.
 _ALONE = 0.6
 # Under these degrees of freedom, a positive parameter's interval spans orders of magnitude.
@@ -33,7 +34,8 @@ _ONE_CLUSTER = 1.5
 _HELD_BACK = 0.1
 _EFFICIENT = 0.3
 # Effective weights have settled when a fit would change their logs by less than this, on average.
-_SETTLED, _MOST_FITS = 0.15, 3
+_SETTLED = 0.15
+_MOST_FITS = 3
 
 
 def _doubt(wording: str, **numbers: Any) -> Problem:
@@ -48,8 +50,10 @@ def _doubts(spec: Spec, units: SampledUnits, found: Adjustment) -> Iterator[Prob
     adjustment would take past a prior's bound.
     """
     assert spec.recipe.survey is not None
-    what, counts = "clusters" if spec.recipe.survey.clusters else "rows", spec.training.counts
-    count, strata = int(units.occupied.sum()), len(units.sizes)
+    what = "clusters" if spec.recipe.survey.clusters else "rows"
+    counts = spec.training.counts
+    count = int(units.occupied.sum())
+    strata = len(units.sizes)
     if len(lonely := units.strata[units.sizes == 1]):
         yield _doubt(
             "The design-based spread is a cautious guess, since a stratum with only one of the "
@@ -63,7 +67,8 @@ def _doubts(spec: Spec, units: SampledUnits, found: Adjustment) -> Iterator[Prob
     advice = (
         ", so the intervals are wide, and hold only if the {what} vary in a roughly Gaussian way."
     )
-    coefficients, leverage = spec.layout.indices("coef", "further"), found.leverage
+    coefficients = spec.layout.indices("coef", "further")
+    leverage = found.leverage
     vague = [name for name, at in spec.layout.scalars.items() if found.degrees[at] < _ONE_CLUSTER]
     if units.degrees < _FEWEST_DEGREES:
         few += ", only {count:,}"
@@ -115,7 +120,8 @@ def _with_fixed_scales(run: _Fitter, weights: np.ndarray) -> tuple[Posterior, Ad
     Weights that average 1 can hide most of what an oversampled group shows, such as the cases of a
     rare disease. The prior and the skew of so few cases would then move the answer.
     """
-    power, most = 1.0, 1 / weights.min()
+    power = 1.0
+    most = 1 / weights.min()
     while True:
         posterior, sandwich = run(power * weights)
         found = sandwich.adjustment()
@@ -146,7 +152,8 @@ def fit(
             "or strata=), since the design-based spread takes group effects to enter linearly. "
             "Remove the group terms and pass their column as clusters=, or leave out the design."
         )
-    units, weights = sampled_units(spec), spec.training.counts
+    units = sampled_units(spec)
+    weights = spec.training.counts
 
     def run(powers: np.ndarray) -> tuple[Posterior, Sandwich]:
         """Fit with these powers on the rows' likelihoods, and set up the sandwich at that fit."""

@@ -24,7 +24,8 @@ from bayesreg.model.spec import Spec
 
 # The pooled working model counts as this many degrees of freedom of a level's own residuals.
 _POOLED_DEGREES = 10
-_GRID, _NOISE_NODES = 400, 9
+_GRID = 400
+_NOISE_NODES = 9
 
 
 class Term(NamedTuple):
@@ -68,10 +69,12 @@ def within_levels(fit: Linearisation, curvature: np.ndarray) -> np.ndarray:
     Returns (all parameters, fixed parameters). What is left of a fixed column is its contrasts
     within the levels.
     """
-    effects, own = fit.is_effect, np.ix_(fit.is_effect, fit.is_effect)
+    effects = fit.is_effect
+    own = np.ix_(fit.is_effect, fit.is_effect)
     # Crossed terms can stand in for each other, and a trace of their priors decides which does.
     ridge = 1e-6 * min(np.trace(curvature[own]) / np.trace(fit.prior[own]), 1.0)
-    regular, basis = curvature[own] + ridge * fit.prior[own], np.eye(len(effects))[:, ~effects]
+    regular = curvature[own] + ridge * fit.prior[own]
+    basis = np.eye(len(effects))[:, ~effects]
     basis[effects] = -np.linalg.solve(regular, curvature[np.ix_(effects, ~effects)])
     return basis
 
@@ -84,7 +87,8 @@ def shared_by_clusters(terms: list[Term], units: SampledUnits, gradients: np.nda
     """
     if units.cluster is None:
         return 0.0
-    totals, squares = np.zeros((units.cluster.max() + 1, gradients.shape[1])), 0.0
+    totals = np.zeros((units.cluster.max() + 1, gradients.shape[1]))
+    squares = 0.0
     for term in terms:
         cluster = cross_codes(units.cluster, term.rows.codes)[1]
         if len(cluster) > len(term.weights):
@@ -95,7 +99,8 @@ def shared_by_clusters(terms: list[Term], units: SampledUnits, gradients: np.nda
         own = gradients[term.at].sum(axis=0)
         np.add.at(totals, cluster, own)
         squares += own.T @ own
-    stratum, sizes = units.per_unit()[0], units.sizes
+    stratum = units.per_unit()[0]
+    sizes = units.sizes
     totals *= np.sqrt(bessel_factor(sizes))[stratum, None]
     sums = group_sums(((sizes > 1) / np.sqrt(sizes))[stratum], stratum) @ totals
     between = totals.T @ totals - sums.T @ sums
@@ -125,7 +130,8 @@ def _normal_scores(log_density: np.ndarray) -> np.ndarray:
         before = np.append(-np.inf, np.logaddexp.accumulate(logs)[:-1])
         return np.minimum(np.logaddexp(before, logs - np.log(2)), 0)
 
-    below, above = tail(log_density), tail(log_density[::-1])[::-1]
+    below = tail(log_density)
+    above = tail(log_density[::-1])[::-1]
     return np.where(below < above, special.ndtri_exp(below), -special.ndtri_exp(above))
 
 
@@ -134,7 +140,8 @@ def _decorrelating(term: Term, information: np.ndarray) -> np.ndarray:
 
     It is the identity unless the effects are correlated and include an intercept.
     """
-    forward, values = np.eye(len(term.at)), term.rows.values
+    forward = np.eye(len(term.at))
+    values = term.rows.values
     if len(term.block.correlations) and (values[:, 0] == 1).all():
         forward[0] = information @ values / information.sum()
     return forward
@@ -144,7 +151,8 @@ def _with_sds(
     term: Term, theta: np.ndarray, forward: np.ndarray, k: int, sds: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The draws with the sd of centred effect k set to ``sds``, and centring's log Jacobian."""
-    block, theta = term.block, theta.copy()
+    block = term.block
+    theta = theta.copy()
     factor = forward @ block.covariance_factor(theta)
     factor[:, k] *= (sds / np.linalg.norm(factor[:, k], axis=1))[:, None]
     lengths, correlations = sds_and_correlations(np.linalg.inv(forward) @ factor)
@@ -169,21 +177,25 @@ def with_design_based_sds(
     changes nothing. ``effects`` is the mean of z given typical sds, ``precision`` is H + P, and
     ``excess`` is J - H.
     """
-    block, counts = term.block, spec.training.counts
+    block = term.block
+    counts = spec.training.counts
     forward = _decorrelating(term, counts * term.noise.information)
     influence = forward @ np.linalg.inv(term.blocks_of(precision))
     posterior = np.diagonal(influence @ forward.T, axis1=1, axis2=2).T
     extra = np.vecdot(influence @ term.blocks_of(excess), influence).T
     typical = np.linalg.norm(forward @ block.covariance_factor(theta).mean(axis=0), axis=1) ** 2
-    means, factors = forward @ effects[term.at], np.ones(1)
+    means = forward @ effects[term.at]
+    factors = np.ones(1)
     if degrees := term.noise.degrees:  # The noise of a cluster is itself an estimate.
         factors = degrees / special.chdtri(degrees, (np.arange(_NOISE_NODES) + 0.5) / _NOISE_NODES)
     for k, variance in enumerate(typical):
         reliability = 1 - posterior[k] / variance
         if (seen := reliability > 1e-9).sum() < 3:
             continue
-        reliability, weights = reliability[seen], term.weights[seen]
-        estimates, assumed = means[k, seen] / reliability, posterior[k, seen] / reliability
+        reliability = reliability[seen]
+        weights = term.weights[seen]
+        estimates = means[k, seen] / reliability
+        assumed = posterior[k, seen] / reliability
         true = np.maximum(assumed + extra[k, seen] / reliability**2, assumed / 100)
         draws = np.linalg.norm(forward[k] @ block.covariance_factor(theta), axis=1)
         grid = np.geomspace(draws.min() / 10, draws.max() * 10, _GRID)
@@ -193,7 +205,8 @@ def with_design_based_sds(
         with np.errstate(all="ignore"):
             logs = spec.log_prior(points)[:, np.concatenate([block.sds, block.correlations])]
         prior = logs.sum(axis=1) + jacobian + np.log(grid)
-        grid, prior = grid[np.isfinite(prior)], prior[np.isfinite(prior)]
+        grid = grid[np.isfinite(prior)]
+        prior = prior[np.isfinite(prior)]
         before = _restricted_likelihood(grid, estimates, assumed, np.ones(len(weights)))
         weights = weights * weights.sum() / (weights @ weights)
         each = [_restricted_likelihood(grid, estimates, true * f, weights) for f in factors]

@@ -109,7 +109,8 @@ def _dispersion(
     cell: np.ndarray,
 ) -> float:
     """The scores' variance within cells, over their information; 1 unless it clearly differs."""
-    curvature, variance = weights * information, weights**2 * information / repeats
+    curvature = weights * information
+    variance = weights**2 * information / repeats
     share = ratio_or(curvature, np.bincount(cell, curvature)[cell])
     squares = (weights * scores - share * np.bincount(cell, weights * scores)[cell]) ** 2 / repeats
     expected = variance * (1 - 2 * share / repeats)

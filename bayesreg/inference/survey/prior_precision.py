@@ -17,7 +17,8 @@ def _by_secants(
     It is a central difference over one posterior sd of the unbounded draws ``u``, which smooths any
     kink.
     """
-    steps, at = u.std(axis=0)[indices], np.isin(block.indices, indices)
+    steps = u.std(axis=0)[indices]
+    at = np.isin(block.indices, indices)
     points = np.tile(np.median(u, axis=0), (3, len(indices), 1))
     points[:, np.arange(len(indices)), indices] += np.outer([-1, 0, 1], steps)
     theta, slope, _ = layout.bounded(points.reshape(-1, u.shape[1]))
@@ -34,7 +35,8 @@ def root(spec: Spec, layout: Layout, u: np.ndarray, indices: np.ndarray) -> np.n
     Learned scales are held at typical values of the draws ``u``.
     """
     theta, slope, _ = layout.bounded(np.median(u, axis=0))
-    parts, diagonal = [], np.zeros(len(theta))
+    parts = []
+    diagonal = np.zeros(len(theta))
     for block in (block for block in spec.blocks if np.isin(block.indices, indices).any()):
         if (sds := block.learned_sds(theta)) is not None:
             diagonal[block.indices] = 1 / sds

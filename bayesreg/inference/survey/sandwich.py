@@ -30,7 +30,8 @@ from bayesreg.model.families import sandwich_parts
 from bayesreg.model.spec import Spec
 
 # A Newton step of fewer posterior sds than this is taken as the last.
-_NEAR, _NEWTON_STEPS = 2.0, 10
+_NEAR = 2.0
+_NEWTON_STEPS = 10
 _HALVINGS = 8
 
 
@@ -113,7 +114,8 @@ class Sandwich(Linearisation):
 
     def _shifted(self, shift: np.ndarray) -> Sandwich:
         """A copy whose scores and curvature are recomputed with all draws moved by ``shift``."""
-        other, u = copy.copy(self), self.u.copy()
+        other = copy.copy(self)
+        u = self.u.copy()
         u[:, self.indices] += linalg.solve_triangular(self.r, shift)
         other._average_derivatives(self.layout.bounded(u)[0])
         change = self.gram(other.information - self.information, self.fitted)
@@ -126,7 +128,8 @@ class Sandwich(Linearisation):
         A fitted mean absorbs some of the noise, and the posterior allows only for the part that its
         own spread implies. ``excess`` is the coefficients' design-based covariance beyond that.
         """
-        slopes, first = np.zeros_like(self.scores), self.parts[0]
+        slopes = np.zeros_like(self.scores)
+        first = self.parts[0]
         for k, name in enumerate(sandwich_parts.dispersions(self.spec.family), 1):
             above, below = (self.derivatives(self.centre, name, s)[1][0][0] for s in (STEP, -STEP))
             slopes[k] = (above - below) / (2 * STEP)
@@ -139,7 +142,8 @@ class Sandwich(Linearisation):
         The gradient of a shape, such as Student's nu, is ruled by rare rows. A sample that lacks
         them both misses the truth and has too small a sandwich ``meat``.
         """
-        meat, shapes = meat.copy(), sandwich_parts.shapes(self.spec.family, cutpoints=False)
+        meat = meat.copy()
+        shapes = sandwich_parts.shapes(self.spec.family, cutpoints=False)
         for name, part, own in zip(self.names, self.parts, self.noises, strict=True):
             if name in shapes and name in self.layout.scalars:
                 at = np.count_nonzero(~self.is_effect[: part.start])
@@ -153,7 +157,8 @@ class Sandwich(Linearisation):
         A shape's observed information follows the responses. Clusters whose responses differ would
         then seem to decide it alone, so every row gets the mean.
         """
-        family, each = self.spec.family, self.information.copy()
+        family = self.spec.family
+        each = self.information.copy()
         each[0, 0] = sandwich_parts.eta_information(family, each[0, 0], self.noises[0].information)
         shape = np.isin(self.names, [*self.layout.scalars.keys() & sandwich_parts.shapes(family)])
         pooled = shape[:, None] | shape
@@ -166,7 +171,8 @@ class Sandwich(Linearisation):
         With it come the gradient's bias, and each parameter's leverage and degrees of freedom.
         ``basis`` is from `groups.within_levels`, and ``curvature`` is under the survey's weights.
         """
-        covariance, fixed = np.linalg.inv(curvature + self.prior), ~self.is_effect
+        covariance = np.linalg.inv(curvature + self.prior)
+        fixed = ~self.is_effect
         # From here on the coordinates are those in which H + P of these parameters is the identity.
         root = np.linalg.cholesky(covariance[np.ix_(fixed, fixed)])
         steps = basis @ root
@@ -211,7 +217,8 @@ class Sandwich(Linearisation):
         trust = np.zeros(len(self.factor))
         for term in terms:
             trust[term.at] = term.trust(self.units, self.fitted)
-        own, pooled = np.sqrt(trust), np.sqrt(self.is_effect - trust)
+        own = np.sqrt(trust)
+        pooled = np.sqrt(self.is_effect - trust)
         blend = np.outer(own, own) * self.corrected_between_units(self.fitted, self.covariance)
         blend += np.outer(pooled, pooled) * (self.curvature + self.excess)
         return degrees.student_factor(self.units.degrees) * blend
@@ -233,15 +240,19 @@ class Sandwich(Linearisation):
         within the levels, under the survey's weights, plus the gradient of the priors, in which
         each level counts by its weight.
         """
-        effects, fixed, theta = self.is_effect, ~self.is_effect, self.theta
+        effects = self.is_effect
+        fixed = ~self.is_effect
+        theta = self.theta
         terms = list(groups.terms_of(self))
-        means, (level_weights, shift) = self._typical_effects(terms), np.zeros((2, len(fixed)))
+        means = self._typical_effects(terms)
+        (level_weights, shift) = np.zeros((2, len(fixed)))
         for term in terms:
             theta = groups.with_design_based_sds(
                 self.spec, term, theta, means, self.curvature + self.prior, self.excess
             )
             level_weights[term.at] = term.weights
-        prior, u = self.prior.copy(), self.layout.unbounded(theta)
+        prior = self.prior.copy()
+        u = self.layout.unbounded(theta)
         root = prior_precision.root(self.spec, self.layout, u, self.indices[effects])
         prior[np.ix_(effects, effects)] = root.T @ root
 
@@ -253,7 +264,8 @@ class Sandwich(Linearisation):
         for remaining in reversed(range(_NEWTON_STEPS)):
             basis = groups.within_levels(self, at.curvature)
             curvature = at.curvature + self.gram(at.information, self.weights - self.fitted)
-            jacobian, mixing = at.curvature.copy(), np.eye(len(fixed))
+            jacobian = at.curvature.copy()
+            mixing = np.eye(len(fixed))
             jacobian[fixed] = basis.T @ curvature
             mixing[fixed] += basis.T * level_weights
             jacobian += mixing @ prior
@@ -268,7 +280,8 @@ class Sandwich(Linearisation):
             shift += step
             at = self._shifted(shift)
 
-        found, meat = at._of_fixed(basis, curvature), at._of_effects(terms)
+        found = at._of_fixed(basis, curvature)
+        meat = at._of_effects(terms)
         residual[fixed] += found.bias
         gradients = basis * (level_weights * prior_gradient)[:, None]
         shared = groups.shared_by_clusters(terms, self.units, gradients)
@@ -283,12 +296,15 @@ class Sandwich(Linearisation):
         density is zero is halved until it does not, and dropped after eight tries. Returns the
         adjusted draws, and the fraction of them whose move had to be shortened.
         """
-        theta, left, shares = self.theta.copy(), np.arange(len(moves)), []
+        theta = self.theta.copy()
+        left = np.arange(len(moves))
+        shares = []
         for halving in range(_HALVINGS):
             moved = self.layout.bounded(self.u[left] + moves[left] / 2**halving)[0]
             with np.errstate(all="ignore"):
                 possible = np.isfinite(self.spec.log_prior(moved)).all(axis=1)
-            theta[left[possible]], left = moved[possible], left[~possible]
+            theta[left[possible]] = moved[possible]
+            left = left[~possible]
             shares.append(len(left) / len(theta))
             if not len(left):
                 break
@@ -300,17 +316,21 @@ class Sandwich(Linearisation):
         if self.is_effect.any():
             equations, found, u = self._equations_with_groups()
         else:
-            found, u = self._of_fixed(np.eye(size), self.curvature), self.u
-            solution, precision = self.covariance @ found.bias, self.curvature + self.prior
+            found = self._of_fixed(np.eye(size), self.curvature)
+            u = self.u
+            solution = self.covariance @ found.bias
+            precision = self.curvature + self.prior
             equations = _Equations(solution, precision, found.covariance, self.prior)
         influence = self.factor.T @ np.linalg.inv(equations.jacobian)
         of_data = influence @ equations.data_noise @ influence.T
         of_prior = influence @ equations.prior_noise @ influence.T
-        whitened, moves = self.z @ self.factor, u - self.u
+        whitened = self.z @ self.factor
+        moves = u - self.u
         steps = whitened @ _stretch(whitened, of_data + of_prior) + equations.solution @ self.factor
         moves[:, self.indices] = linalg.solve_triangular(self.factor.T @ self.r, steps.T).T
         leverage, count = np.full((2, len(self.centre)), np.nan)
         fixed = self.indices[~self.is_effect]
-        leverage[fixed], count[fixed] = found.leverage, found.degrees
+        leverage[fixed] = found.leverage
+        count[fixed] = found.degrees
         effect = np.trace(of_data) / max(size - np.trace(of_prior), 1e-9)
         return Adjustment(*self._moved_within_support(moves), effect, leverage, count)

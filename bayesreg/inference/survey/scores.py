@@ -24,7 +24,9 @@ from bayesreg.model.families.base import Derivatives
 from bayesreg.model.likelihood import linked_derivatives
 from bayesreg.model.spec import Spec
 
-_FEWEST_PASSES, _MOST_DRAWS, _MOST_DIRECTIONS = 16, 64, 256
+_FEWEST_PASSES = 16
+_MOST_DRAWS = 64
+_MOST_DIRECTIONS = 256
 # The most cells that a temporary array over rows may have.
 CELLS = 1 << 23
 # Below this many products in a Gram matrix, sparse columns cost more than they save.
@@ -114,7 +116,9 @@ class Linearisation:
         self, spec: Spec, theta: np.ndarray, units: SampledUnits, weights: np.ndarray
     ) -> None:
         """Set up the design matrices, prior precision, and each row's score and information."""
-        self.spec, self.units, self.fitted = spec, units, spec.training.counts
+        self.spec = spec
+        self.units = units
+        self.fitted = spec.training.counts
         self.weights = weights * self.fitted.sum() / weights.sum()
         # A parameter of the user's own family may take either sign, and then has no link.
         ranges = {
@@ -122,7 +126,8 @@ class Linearisation:
             for name, index in spec.layout.scalars.items()
         }
         self.layout = layout = replace(spec.layout, ranges=ranges, links=spec.layout.links | ranges)
-        self.names, self.u = (MU, *spec.family.parameters), layout.unbounded(theta)
+        self.names = (MU, *spec.family.parameters)
+        self.u = layout.unbounded(theta)
         self.centre = layout.bounded(self.u.mean(axis=0))[0]
         rows = predictors.tangent(layout, spec.training, self.centre)
         own = [self._columns_of(rows, name) for name in self.names]
@@ -130,13 +135,17 @@ class Linearisation:
         self.is_effect = np.isin(self.indices, layout.indices("effect"))
         root = prior_precision.root(spec, layout, self.u, self.indices)
         self.prior_diagonal, self.r = (root**2).sum(axis=0), np.eye(len(self.indices))
-        self.designs, self.parts, start = list[Any](), list[slice](), 0
+        self.designs = list[Any]()
+        self.parts = list[slice]()
+        start = 0
         for (indices, x, effects), score in zip(own, self.derivatives(theta[-1])[0], strict=True):
             if x.size:
-                at, size = slice(start, start + x.shape[1]), np.sqrt(np.mean(score**2)) or 1.0
+                at = slice(start, start + x.shape[1])
+                size = np.sqrt(np.mean(score**2)) or 1.0
                 self.r[at, at] = r_factor(np.vstack([r_factor(x) * size, root[:, at]]))
                 inverse = linalg.solve_triangular(self.r[at, at], np.eye(x.shape[1]))
-                x, root[:, at] = x @ inverse, root[:, at] @ inverse
+                x = x @ inverse
+                root[:, at] = root[:, at] @ inverse
             if rows.groups:
                 x = sparse.hstack([sparse.csr_array(x), *effects], format="csr")
                 x = x.toarray() if len(rows) * len(self.indices) ** 2 < _DENSE_WORK else x
@@ -165,7 +174,8 @@ class Linearisation:
         They are in every linear predictor, and in every scalar on its unbounded scale. The
         auxiliary parameter ``name`` first has ``step`` added to its predictor.
         """
-        rows, layout = self.spec.training, self.layout
+        rows = self.spec.training
+        layout = self.layout
         with np.errstate(all="ignore"):
             values = predictors.values(layout, rows, theta)
             if name:
@@ -199,7 +209,9 @@ class Linearisation:
 
     def _noise_of(self, k: int) -> Noise:
         """Estimate the dispersion and between-cluster variance of the k-th predictor's scores."""
-        scores, observed, weights = self.scores[k], self.information[k, k], self.fitted
+        scores = self.scores[k]
+        observed = self.information[k, k]
+        weights = self.fitted
         # An observed information may be negative on some rows, and is zero beside a kink.
         positive = np.maximum(observed, 0)
         if (total := weights @ observed) > 0:
@@ -250,7 +262,9 @@ class Linearisation:
         A nonlinear formula adds its own second derivatives times the scores. That term vanishes
         only if the curve has the population's shape, which a design-based spread does not assume.
         """
-        total, layout, first = self.gram(self.information, self.fitted), self.layout, self.parts[0]
+        total = self.gram(self.information, self.fitted)
+        layout = self.layout
+        first = self.parts[0]
         if layout.additive:
             return total
         axes = np.linalg.inv(self.r[first, first])
@@ -271,7 +285,8 @@ class Linearisation:
 
         It is zero for unweighted, independent rows that follow the model.
         """
-        units, information = self.units, self.information.copy()
+        units = self.units
+        information = self.information.copy()
         for k, noise in enumerate(self.noises):
             information[k, k] = noise.information
         sds = np.sqrt([noise.dispersion for noise in self.noises])
@@ -309,11 +324,14 @@ class Linearisation:
         and McCaffrey (2002), to first order in the leverage. ``covariance`` is the inverse of the
         likelihood's curvature plus the prior's precision.
         """
-        scores, units, codes = weights * self.scores, self.units, self.units.codes
+        scores = weights * self.scores
+        units = self.units
+        codes = self.units.codes
         stratum, repeats = units.per_unit()
         totals = self.totals(codes, scores / repeats[codes])
         means = self.totals(units.stratum, scores) * ((units.sizes > 1) / units.sizes)[:, None]
-        mean_steps, moves = means @ covariance, np.empty_like(scores)
+        mean_steps = means @ covariance
+        moves = np.empty_like(scores)
         for at in row_blocks(len(codes), len(covariance)):
             present, position = np.unique(codes[at], return_inverse=True)
             steps = (totals[present] @ covariance - mean_steps[stratum[present]])[position]

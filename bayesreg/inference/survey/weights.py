@@ -22,7 +22,8 @@ _ROUNDS = 4
 
 def _by_levels(spec: Spec, units: SampledUnits, noises: dict[str, Noise]) -> np.ndarray:
     """The training weights, divided by each level's design effect, for each term in turn."""
-    weights, terms = spec.training.counts, sorted(spec.training.groups, key=lambda t: t.codes.max())
+    weights = spec.training.counts
+    terms = sorted(spec.training.groups, key=lambda t: t.codes.max())
 
     def effects(weights: np.ndarray, term: Columns) -> np.ndarray:
         """The design effect of each level of a group term, under ``weights``."""
@@ -50,7 +51,8 @@ def _of_shrunken_terms(fit: Sandwich) -> list[float]:
     It is the true noise in their estimates over the assumed noise, in the prior's metric.
     """
     learned = (b for b in fit.spec.blocks if b.hierarchical and b not in fit.spec.group_priors)
-    influence, effects = linalg.solve_triangular(fit.r, fit.covariance), []
+    influence = linalg.solve_triangular(fit.r, fit.covariance)
+    effects = []
     for at in (fit.positions(block.indices) for block in learned):
         own = influence[at] * np.sqrt(fit.prior_diagonal[at, None])
         if (assumed := np.sum(own @ fit.curvature * own)) > 0:
@@ -63,7 +65,8 @@ def revised(fit: Sandwich) -> np.ndarray:
 
     Learned sds then do not mistake the design's extra noise for real variation.
     """
-    weights, effects = fit.fitted, _of_shrunken_terms(fit)
+    weights = fit.fitted
+    effects = _of_shrunken_terms(fit)
     if fit.spec.training.groups:
         new = _by_levels(fit.spec, fit.units, dict(zip(fit.names, fit.noises, strict=True)))
         weights = new / max([1.0, *(effect * new.sum() / weights.sum() for effect in effects)])

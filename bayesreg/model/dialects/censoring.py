@@ -66,7 +66,8 @@ def _status(rewrite: Rewrite, call: PeerCall, event: str, left: bool) -> None:
 
 def _open_intervals(rewrite: Rewrite, low: str, high: str) -> None:
     """Respell ``Surv(low, high, type='interval2')``, in which a missing or infinite end is open."""
-    a, b = rewrite.code(low), rewrite.code(high)
+    a = rewrite.code(low)
+    b = rewrite.code(high)
     cases = f"[~np.isfinite({a}), ~np.isfinite({b}), {a} < {b}]"
     kinds = f"np.select({cases}, ['left', 'right', 'interval'], 'none')"
     rewrite.response = rewrite.add_column("time", f"{a}.where(np.isfinite({a}), {b})", low)

@@ -201,7 +201,8 @@ class _OfProportions(Spellings):
         """Respell a share of ``trials=``, or of R's ``weights=``, as a count of events."""
         rewrite = self.rewrite
         role = "weights" if rewrite.arguments.get("trials") is None else "trials"
-        total, share = rewrite.arguments.get(role), rewrite.response
+        total = rewrite.arguments.get(role)
+        share = rewrite.response
         if not isinstance(total, str | Real):
             return
         values = rewrite.values(share)

@@ -69,7 +69,8 @@ class _AsPandas(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         """``I(x)`` and ``float(x)`` become x, and any other function becomes NumPy's."""
-        name, arguments = syntax.dotted(node.func), [self.visit(arg) for arg in node.args]
+        name = syntax.dotted(node.func)
+        arguments = [self.visit(arg) for arg in node.args]
         if name in ("I", "float") and arguments:
             return arguments[0]
         return ast.Call(ast.Attribute(ast.Name("np"), name.removeprefix("np.")), arguments, [])
@@ -85,7 +86,8 @@ class Rewrite:
 
     def __init__(self, formula: str, table: Any, arguments: Mapping[str, Any]) -> None:
         """Split a call's formula into its response, its right side and its auxiliary formulas."""
-        self.table, self.arguments = table, arguments
+        self.table = table
+        self.arguments = arguments
         self.frame = header(table) if is_dask(table) else tables.as_frame(table)
         self.names = StandIns(formula, self.frame.columns)
         first, *self.auxiliary = pieces(self.names.hide(formula), ";")
@@ -104,7 +106,8 @@ class Rewrite:
 
     def call_in(self, text: str) -> PeerCall | None:
         """Parse ``text`` as one function call; None if it is not, or the function is the user's."""
-        name, own = re.match(r"\s*([\w.]+)", text), self.arguments.get("functions")
+        name = re.match(r"\s*([\w.]+)", text)
+        own = self.arguments.get("functions")
         inner = name and brackets.inside(text[name.end() :])
         if not name or inner is None or (isinstance(own, Mapping) and name[1] in own):
             return None
@@ -191,7 +194,8 @@ class Rewrite:
         if not self.foreign:
             return None
         formula = "; ".join([f"{self.response} ~ {self.right}", *filter(None, self.auxiliary)])
-        formula, notes = repr(self.names.show(formula)), list(self.notes)
+        formula = repr(self.names.show(formula))
+        notes = list(self.notes)
         options = [f"{name}={code}" for name, code in self.options.items()]
         if self.new_family or self.assigned or self.steps:
             remedy = self._whole_call(formula, options)
@@ -214,7 +218,8 @@ class Rewrite:
         function = {"gaussian": "linear", "binomial": "logistic"}.get(family, "glm")
         first = [f"family={family!r}"] if function == "glm" else []
         if not self.new_family and not isinstance(self.arguments["family"], str):
-            function, first = "glm", ["family=family"]
+            function = "glm"
+            first = ["family=family"]
         first += peer_names.link_arguments(self.family)
         last = ["missing='drop'"] if self.arguments.get("missing") == "drop" else []
         return f"br.{function}({', '.join([formula, table, *first, *options, *last])})"

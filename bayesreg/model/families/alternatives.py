@@ -317,7 +317,8 @@ class NoiseAdviser:
 
     def spread(self) -> Advice:
         """The advice for heteroscedastic noise, whose size changes along a predictor."""
-        family, tried = self.family, [*self._if_logs_fit(), *self._wider]
+        family = self.family
+        tried = [*self._if_logs_fit(), *self._wider]
         if self._can_vary:
             return Advice(f"Let {family.dispersion} vary too. Try", ["varying", *tried], "varying")
         if family.known_noise:
@@ -328,7 +329,8 @@ class NoiseAdviser:
 
     def dispersion(self, ratio: float) -> Advice:
         """The advice for a response whose variance is ``ratio`` times what the model allows."""
-        family, tried = self.checked, self._wider if ratio > 1 else []
+        family = self.checked
+        tried = self._wider if ratio > 1 else []
         if family.parameters and not family.discrete:
             words = (
                 f"Check that the prior of {' and '.join(family.parameters)} is not too tight, and "
@@ -348,7 +350,8 @@ class NoiseAdviser:
 
     def zeros(self, excess: float, overdispersed: bool) -> Advice:
         """The advice for counts with too many zeros (``excess`` > 0) or too few (< 0)."""
-        family, tried = self.family, list[str]()
+        family = self.family
+        tried = list[str]()
         if excess > 0:
             tried = (
                 ["inflated", *self._wider, "hurdle instead"]
@@ -375,10 +378,12 @@ class NoiseAdviser:
         The sign of a skew or a kurtosis does not tell: a Weibull's early failures and a
         lognormal's late ones both show as heavy tails.
         """
-        own, gains = self.checked.name, dict[str, float]()
+        own = self.checked.name
+        gains = dict[str, float]()
         if own not in _POWERS:  # Censoring hides which rows of a hurdle are positive.
             return self._relatives.rival
-        hurdle, (shape,) = self.family.name.removesuffix(own), self.auxiliary.values()
+        hurdle = self.family.name.removesuffix(own)
+        (shape,) = self.auxiliary.values()
         for name, power in _POWERS.items():
             if name != own and hurdle + name in families.REGISTRY:
                 core = families.get(name)
@@ -393,7 +398,8 @@ class NoiseAdviser:
         The misfit is one of skewness if ``skew``, and otherwise of excess kurtosis. ``negative`` is
         the sign of that statistic.
         """
-        family, tried = self.family, [] if skew or negative else self._wider
+        family = self.family
+        tried = [] if skew or negative else self._wider
         if self._relatives.rival:
             tried += [self._relatives.rival, _RELATIVES[self._relatives.rival].rival]
             if negative and not family.positive:
@@ -416,7 +422,8 @@ class NoiseAdviser:
         ``statistic`` is their skewness if ``skew``, and otherwise their excess kurtosis.
         ``right_skewed`` says whether the check of skew failed, with a positive skewness.
         """
-        family, tried = self.checked, self._other_shapes(skew, statistic < 0)
+        family = self.checked
+        tried = self._other_shapes(skew, statistic < 0)
         bounded = self.bounded or self.family.positive
         if not skew and statistic < 0:
             words = "Look for a missing factor that splits the rows, or for bounds on the response."

@@ -23,7 +23,8 @@ type Rule = Function
 # For each derivative, the variables to differentiate in, one after another.
 type Paths = tuple[tuple[str, ...], ...]
 
-_ROOT_PI, HALF_LOG_2PI = np.sqrt(np.pi), 0.5 * np.log(2 * np.pi)
+_ROOT_PI = np.sqrt(np.pi)
+HALF_LOG_2PI = 0.5 * np.log(2 * np.pi)
 _ZERO = np.float64(0)
 
 
@@ -32,7 +33,8 @@ def _trigamma(x: Any) -> Any:
 
     After ten steps of its recurrence, the asymptotic series is exact to rounding.
     """
-    r, series = 1 / (x + 10), 0.0
+    r = 1 / (x + 10)
+    series = 0.0
     for bernoulli in (7 / 6, -691 / 2730, 5 / 66, -1 / 30, 1 / 42, -1 / 30, 1 / 6):
         series = (series + bernoulli) * r**2
     return sum(1 / (x + k) ** 2 for k in range(10)) + r * (1 + r / 2 + series)
@@ -248,7 +250,8 @@ def _trace_with_data(logpdf: Any, names: tuple[str, ...], wanted: Paths) -> Any:
 
     As the data are traced too, one graph serves every call. None if the code needs them as arrays.
     """
-    y, values = Node(), {name: Node() for name in names}
+    y = Node()
+    values = {name: Node() for name in names}
     try:
         return _derivative_graphs(logpdf(y, values), values, wanted), [y, *values.values()]
     except (BayesRegError, AttributeError, TypeError):

@@ -22,7 +22,8 @@ REACH = 100.0
 
 def shapes(values: Values) -> tuple[Any, Any]:
     """The beta distribution's two shapes: mu phi, and (1 - mu) phi."""
-    eta, phi = np.clip(values[ETA], -REACH, REACH), values["phi"]
+    eta = np.clip(values[ETA], -REACH, REACH)
+    phi = values["phi"]
     return phi * special.expit(eta), phi * special.expit(-eta)
 
 
@@ -30,7 +31,8 @@ def symbolic_shapes(values: Values) -> dict[str, Any]:
     """The beta's shapes, mu phi and (1 - mu) phi, as PyMC's ``alpha`` and ``beta``."""
     import pytensor.tensor as pt
 
-    eta, phi = values[ETA], values["phi"]
+    eta = values[ETA]
+    phi = values["phi"]
     return {"alpha": phi * pt.sigmoid(eta), "beta": phi * pt.sigmoid(-eta)}
 
 
@@ -79,14 +81,19 @@ class Beta(Boundable):
         The upper tail is the lower one of 1 - Y, which keeps its digits.
         """
         if upper:
-            arguments, y = {"alpha": arguments["beta"], "beta": arguments["alpha"]}, 1 - y
+            arguments = {"alpha": arguments["beta"], "beta": arguments["alpha"]}
+            y = 1 - y
         return super().symbolic_tail(kind, arguments, y, False)
 
     def logpdf(self, y: Any, values: Values) -> np.ndarray:
         """The beta log density of y, in a form that stays accurate at a large precision phi."""
-        eta, phi, (a, b) = np.clip(values[ETA], -REACH, REACH), values["phi"], shapes(values)
-        log_mu, log_rest = links.log_expit(eta), links.log_expit(-eta)
-        log_y, log_other = np.log(y), np.log1p(-y)
+        eta = np.clip(values[ETA], -REACH, REACH)
+        phi = values["phi"]
+        (a, b) = shapes(values)
+        log_mu = links.log_expit(eta)
+        log_rest = links.log_expit(-eta)
+        log_y = np.log(y)
+        log_other = np.log1p(-y)
         deviance = a * (log_mu - log_y) + b * (log_rest - log_other)
         peak = 0.5 * (log_mu + log_rest) - saddle.stirling(a) - saddle.stirling(b)
         norm = 0.5 * np.log(phi) + saddle.stirling(phi) - (saddle.HALF_LOG_2PI + log_y + log_other)
@@ -94,7 +101,8 @@ class Beta(Boundable):
 
     def log_tail(self, y: Any, values: Values, upper: bool) -> Any:
         """Log P(Y > y) if ``upper``, else log P(Y <= y), by the incomplete beta function."""
-        (a, b), t = shapes(values), special.logit(y)
+        (a, b) = shapes(values)
+        t = special.logit(y)
         return tails.log_betainc(b, a, -t) if upper else tails.log_betainc(a, b, t)
 
     def invert(self, lower: Any, upper: Any, values: Values) -> np.ndarray:

@@ -41,14 +41,17 @@ class BetaBinomial(Binomial):
 
     def logpdf(self, y: Any, values: Values) -> np.ndarray:
         """The beta-binomial log probability of y events among the trials."""
-        (a, b), trials, eta = beta.shapes(values), values["trials"], values[ETA]
+        (a, b) = beta.shapes(values)
+        trials = values["trials"]
+        eta = values[ETA]
         beyond = np.where(eta < 0, y > 0, y < trials) * np.maximum(np.abs(eta) - beta.REACH, 0.0)
         own = _log_rising_factorial(a, y) + _log_rising_factorial(b, trials - y) - beyond
         return own - _log_rising_factorial(values["phi"], trials) + log_choose(trials, y)
 
     def log_tail(self, y: Any, values: Values, upper: bool) -> Any:
         """The log of a tail, summed term by term: slow for a large y, and not traceable."""
-        (a, b), trials = beta.shapes(values), values["trials"]
+        (a, b) = beta.shapes(values)
+        trials = values["trials"]
         if upper:
             a, b, y = b, a, trials - y - 1
         term = _log_rising_factorial(b, trials) - _log_rising_factorial(values["phi"], trials)
@@ -66,7 +69,8 @@ class BetaBinomial(Binomial):
 
     def moments(self, values: Values) -> MeanAndVariance:
         """The binomial's mean, and its variance times (phi + trials) / (phi + 1)."""
-        (mean, variance), phi = super().moments(values), values["phi"]
+        (mean, variance) = super().moments(values)
+        phi = values["phi"]
         return mean, variance * (phi + values["trials"]) / (phi + 1)
 
     def information(self, values: Values) -> None:

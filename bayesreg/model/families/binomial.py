@@ -18,7 +18,8 @@ from bayesreg.model.families.core import Bounds, MeanAndVariance, PyMCForm
 
 def log_choose(trials: Any, y: Any) -> Any:
     """The log of the binomial coefficient, in a form that keeps its digits at large counts."""
-    few, many = np.minimum(y, trials - y), np.maximum(np.maximum(y, trials - y), 1.0)
+    few = np.minimum(y, trials - y)
+    many = np.maximum(np.maximum(y, trials - y), 1.0)
     entropy = special.xlog1py(few, many / np.maximum(few, 1.0)) + many * np.log1p(few / many)
     return entropy + saddle.peak(y) + saddle.peak(trials - y) - saddle.peak(trials)
 
@@ -62,7 +63,8 @@ class Binomial(Boundable):
 
     def logpdf(self, y: Any, values: Values) -> np.ndarray:
         """The binomial log probability of y events among the trials."""
-        eta, trials = values[ETA], values["trials"]
+        eta = values[ETA]
+        trials = values["trials"]
         events = y * links.log_outcome(self.link, eta, True)
         others = (trials - y) * links.log_outcome(self.link, eta, False)
         return events + others + log_choose(trials, y)
@@ -70,12 +72,14 @@ class Binomial(Boundable):
     def cdf(self, y: Any, values: Values) -> np.ndarray:
         """The binomial P(Y <= y), directly from the incomplete beta function."""
         # Residuals take this for every row and draw, and `log_tail` costs over twice as much.
-        rest, q = values["trials"] - y, np.exp(links.log_outcome(self.link, values[ETA], False))
+        rest = values["trials"] - y
+        q = np.exp(links.log_outcome(self.link, values[ETA], False))
         return np.where(y < 0, 0.0, np.where(rest <= 0, 1.0, special.betainc(rest, y + 1, q)))
 
     def log_tail(self, y: Any, values: Values, upper: bool) -> Any:
         """Log P(Y > y) if ``upper``, else log P(Y <= y), by the incomplete beta function."""
-        eta, rest = values[ETA], values["trials"] - y
+        eta = values[ETA]
+        rest = values["trials"] - y
         t = links.log_outcome(self.link, eta, True) - links.log_outcome(self.link, eta, False)
         return tails.log_betainc(y + 1, rest, t) if upper else tails.log_betainc(rest, y + 1, -t)
 
@@ -90,7 +94,8 @@ class Binomial(Boundable):
 
     def moments(self, values: Values) -> MeanAndVariance:
         """The mean n p and the variance n p (1 - p) of the count of events in n trials."""
-        p, trials = self.mu(values), values.get("trials", 1)
+        p = self.mu(values)
+        trials = values.get("trials", 1)
         return trials * p, trials * p * (1 - p)
 
 

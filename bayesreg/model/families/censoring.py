@@ -24,12 +24,14 @@ _SHRINKING = 0.75
 # On the scale of a link the factor stops at the first. The log of a time that is watched from its
 # origin has a measured sd, which rare events shrink far more. Under late entry a wider prior would
 # only let the estimates slide along the ridge where the hazard's shape trades against its scale.
-_WIDEST_IN_LOGS, _WIDEST_OF_TIMES = 4.0, 16.0
+_WIDEST_IN_LOGS = 4.0
+_WIDEST_OF_TIMES = 16.0
 
 
 def _count_by_side(rows: Rows) -> np.ndarray:
     """The weighted counts of right-censored rows, of left-censored ones, and of all others."""
-    right, left = np.isinf(rows.known[MOST]), np.isinf(rows.known[LEAST])
+    right = np.isinf(rows.known[MOST])
+    left = np.isinf(rows.known[LEAST])
     return np.array([right, left, ~right & ~left]) @ rows.counts
 
 
@@ -77,7 +79,9 @@ class Censored(Wrapper):
         """(family, row mask) pairs for the exact rows, and left-, right- and interval-censored."""
         if LEAST not in values:
             return self.base.cases(y, values)
-        least, most, (low, high) = values[LEAST], values[MOST], self.support(values)
+        least = values[LEAST]
+        most = values[MOST]
+        (low, high) = self.support(values)
         exact = least == most
         own = {sides: ~exact & rows for sides, rows in by_sides(least > low, most < high).items()}
         plain = [(family, exact & rows) for family, rows in self.base.cases(y, values)]
@@ -92,7 +96,8 @@ class Censored(Wrapper):
 
         The log of such a start would say nothing of the scale of y.
         """
-        y, most = rows.response, rows.known[MOST]
+        y = rows.response
+        most = rows.known[MOST]
         edge = (y <= np.maximum(self.support(rows.known)[0], most / 1000)) & np.isfinite(most)
         return replace(rows, y=np.where(edge, most / 2, y))
 
@@ -110,7 +115,9 @@ class Censored(Wrapper):
 
     def check(self, y: np.ndarray, known: Values, index: pd.Index, name: str) -> None:
         """Raise if a response is invalid, or its censoring range lies outside the support."""
-        (low, high), least, most = self.support(known), known[LEAST], known[MOST]
+        (low, high) = self.support(known)
+        least = known[LEAST]
+        most = known[MOST]
         # An interval may start at the edge of the support, as (0, 3] does for a time.
         edge = (least == low) & (most > low) & np.isfinite(most) & (not self.discrete)
         self.base.check(np.where(edge, (y + np.minimum(most, high)) / 2, y), known, index, name)

@@ -32,8 +32,11 @@ def _events_at_the_end(y: np.ndarray, exact: np.ndarray, counts: np.ndarray) -> 
 
 def _check_swapped(family: BaseFamily, rows: Rows, name: str) -> None:
     """Refuse a column that marks the events, where it should mark the censored rows."""
-    y, least, most = rows.response, rows.known[LEAST], rows.known[MOST]
-    exact, (low, high) = least == most, family.untruncated.support(rows.known)
+    y = rows.response
+    least = rows.known[LEAST]
+    most = rows.known[MOST]
+    exact = least == most
+    (low, high) = family.untruncated.support(rows.known)
     # Each is a scale on which the limits may be shared, and words for its end.
     scales = []
     if (exact | np.isinf(most)).all() and (y < high)[y == y.max()].all():
@@ -58,7 +61,8 @@ def _check_side(rows: Rows, name: str) -> None:
 
     That pattern is a floor, such as a detection limit, which should be marked left-censored.
     """
-    y, right = rows.response, np.isinf(rows.known[MOST])
+    y = rows.response
+    right = np.isinf(rows.known[MOST])
     count = rows.counts @ right
     if count >= max(_FEWEST, _LEAST_SHARE * rows.counts.sum()) and (right == (y == y.min())).all():
         raise BayesRegError(
@@ -71,8 +75,11 @@ def _check_side(rows: Rows, name: str) -> None:
 
 def _check_zeros(family: BaseFamily, rows: Rows, name: str) -> None:
     """Raise if censored ranges include zero, though the table records its zeros separately."""
-    y, least, most = rows.response, rows.known[LEAST], rows.known[MOST]
-    exact, low = least == most, (least <= 0) & (most > 0) & np.isfinite(most)
+    y = rows.response
+    least = rows.known[LEAST]
+    most = rows.known[MOST]
+    exact = least == most
+    low = (least <= 0) & (most > 0) & np.isfinite(most)
     if not (low.any() and (most == 0).any()):
         return
     # Rows that were measured with no such limit give true zeros, but small positive values too.

@@ -89,7 +89,8 @@ class Family(BaseFamily):
         )
         try:
             own = pymc_moments.distribution_of(self)
-            logp, inputs = pm.logp(own.rv, y := pt.dvector("y")), [y, *own.inputs]
+            logp = pm.logp(own.rv, y := pt.dvector("y"))
+            inputs = [y, *own.inputs]
             try:
                 mixed = mixes_rows(logp, inputs)
                 vars(self).update(_logpdf=in_numpy(logp, inputs))
@@ -156,7 +157,8 @@ class Family(BaseFamily):
             claim = f"The {self.name} response {name!r} must be whole numbers"
             require(y == np.floor(y), y, index, claim, "Choose a continuous family otherwise.")
         # A row is outside the support if no plausible parameter value gives it any density.
-        left, first = np.arange(len(y)), np.zeros(len(y))
+        left = np.arange(len(y))
+        first = np.zeros(len(y))
         if self.link in ("identity", "log"):
             first = y if self.link == "identity" else np.log(np.abs(y) + 0.5)
         size = len(self.parameters)

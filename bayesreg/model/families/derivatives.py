@@ -51,7 +51,8 @@ def traceable(family: Differentiable) -> bool:
     y, least, most = np.array(
         [[0, 1, 0.5, 0.5, 0.5], [0, 1, 0.5, -np.inf, 0.2], [0, 1, np.inf, 0.5, 0.5]]
     )
-    variable, ones = Node(), np.ones_like(y)
+    variable = Node()
+    ones = np.ones_like(y)
     known = {
         LEAST: least,
         MOST: most,
@@ -81,11 +82,14 @@ def _numerical_partials(
     family: CoreFamily, y: Any, values: Values, wanted: Paths, scales: Links
 ) -> list[Any]:
     """Partial derivatives of the log density, by central differences within its range."""
-    predictors, values, room = dict(scales) | {ETA: family.link}, dict(values), {}
+    predictors = dict(scales) | {ETA: family.link}
+    values = dict(values)
+    room = {}
     for name in dict.fromkeys(name for path in wanted for name in path):
         # `links.log_odds` would read this copy of the parameter, which is not moved.
         values.pop(f"link({name})", None)
-        link, value = predictors.get(name) or family.free[name].scale, values[name]
+        link = predictors.get(name) or family.free[name].scale
+        value = values[name]
         if link == "identity":
             room[name] = np.inf
         elif name in predictors:

@@ -32,8 +32,10 @@ def _step(log_density: Callable[[Values], Any], name: str, scale: Any) -> np.nda
     ``log_density`` takes changes of the variables. The search is for a span on either side over
     which it stays finite, and changes by a few hundredths. ``scale`` limits that span.
     """
-    centre, widest = log_density({}), _WIDEST * scale
-    span, wanted = np.minimum(widest, 1.0), 0.03 + 1e-4 * np.abs(centre)
+    centre = log_density({})
+    widest = _WIDEST * scale
+    span = np.minimum(widest, 1.0)
+    wanted = 0.03 + 1e-4 * np.abs(centre)
     for _ in range(_MOST_TRIES):
         change = np.maximum(*(np.abs(log_density({name: s}) - centre) for s in (span, -span)))
         widest = np.where(np.isfinite(change), widest, span / 8)
@@ -67,7 +69,8 @@ def partials(
 
     def difference(path: tuple[str, ...], stride: int) -> Any:
         """The central difference quotient in each variable of ``path``, over ``stride`` steps."""
-        variables, total = np.equal.outer(list(steps), path), 0.0
+        variables = np.equal.outer(list(steps), path)
+        total = 0.0
         for signs in itertools.product((1, -1), repeat=len(path)):
             total = total + math.prod(signs) * on_grid(*variables @ signs * stride)
         return total / math.prod(2 * stride * steps[name] for name in path)

@@ -22,7 +22,8 @@ def scores(family: BaseFamily, y: Any, values: Values, order: int = 1) -> np.nda
 
 def _observed_information(family: BaseFamily, values: Values) -> np.ndarray:
     """Minus the second derivative in eta of each censored row's log-likelihood, made positive."""
-    least, most = values[LEAST], values[MOST]
+    least = values[LEAST]
+    most = values[MOST]
     curvature = -scores(family, np.where(np.isinf(least), most, least), values, order=2)[:, 0]
     # Heavy tails and mixtures curve the other way in some rows; the others make up for those.
     positive = curvature.clip(0)

@@ -55,12 +55,14 @@ class Gamma(EtaPlusNoise):
 
     def log_tail(self, y: Any, values: Values, upper: bool) -> Any:
         """Log P(Y > y) if ``upper``, else log P(Y <= y), by the incomplete gamma function."""
-        alpha, function = values["alpha"], tails.log_gammaincc if upper else tails.log_gammainc
+        alpha = values["alpha"]
+        function = tails.log_gammaincc if upper else tails.log_gammainc
         return function(alpha, np.log(alpha) + np.log(y) - values[ETA])
 
     def invert(self, lower: Any, upper: Any, values: Values) -> np.ndarray:
         """The gamma quantile whose log CDF is ``lower`` and whose log survival is ``upper``."""
-        inverses, alpha = (special.gammaincinv, special.gammainccinv), values["alpha"]
+        inverses = (special.gammaincinv, special.gammainccinv)
+        alpha = values["alpha"]
         return self.mu(values) * inversion.from_smaller_tail(lower, upper, *inverses, alpha) / alpha
 
     def stein_kernel(self, y: Any, values: Values) -> Any:

@@ -41,7 +41,8 @@ def _thinned(parts: list[pd.DataFrame]) -> pd.DataFrame:
     The kinds are exact, right-censored and otherwise censored, so rare events are all kept. The
     rows kept are evenly spaced quantiles of y.
     """
-    table, kept = pd.concat(parts), []
+    table = pd.concat(parts)
+    kept = []
     for _, kind in table.groupby([table.least < table.most, np.isinf(table.most)]):
         if len(kind) > _MOST_ROWS:
             kind = kind.sort_values("y")
@@ -54,8 +55,10 @@ def _thinned(parts: list[pd.DataFrame]) -> pd.DataFrame:
 
 def _ranges(family: BaseFamily, rows: Rows) -> pd.DataFrame:
     """A table of each response's censoring interval and truncation bounds, net of any offset."""
-    (low, high), y = family.support(rows.known), rows.response
-    least, most = np.maximum(rows.known.get(LEAST, y), low), rows.known.get(MOST, y)
+    (low, high) = family.support(rows.known)
+    y = rows.response
+    least = np.maximum(rows.known.get(LEAST, y), low)
+    most = rows.known.get(MOST, y)
     most = np.minimum(most, high)
     y = np.where(np.isinf(most), least, most)
     table = pd.DataFrame(dict(zip(_ENDS, (y, least, most, low, high), strict=True)), dtype=float)
@@ -87,7 +90,9 @@ class _Distribution(NamedTuple):
 
     def log_likelihood(self, table: Ranges) -> np.ndarray:
         """Each row's log-likelihood, given ``table``'s censoring ranges and truncation bounds."""
-        family, values, exact = self.family, self.values, table["least"] == table["most"]
+        family = self.family
+        values = self.values
+        exact = table["least"] == table["most"]
         own = np.empty(len(exact))
         own[exact] = family.logpdf(table["y"][exact], values)
         own[~exact] = family.log_mass(table["least"][~exact], table["most"][~exact], values)
@@ -99,7 +104,9 @@ class _Distribution(NamedTuple):
         Both are given that y lies between ``first`` and ``last``, as (2, ranges). ``unit`` is the
         scale of eta.
         """
-        family, values, step = self.family, self.values, 1e-5
+        family = self.family
+        values = self.values
+        step = 1e-5
         middles = (_EDGES[1:] + _EDGES[:-1]) / 2
         y = family.invert(special.log_expit(middles), special.log_expit(-middles), values)
         of_eta, of_noise = (
@@ -112,7 +119,8 @@ class _Distribution(NamedTuple):
         )
         terms = np.nan_to_num([1 + 0 * middles, of_eta, of_noise, of_eta**2, of_eta * of_noise])
         # Each range is summed from the nearer end, which keeps the digits of a far tail.
-        edges, sums = special.expit(_EDGES), []
+        edges = special.expit(_EDGES)
+        sums = []
         masses = np.diff(edges)[: len(middles) // 2]
         masses = np.append(masses, masses[::-1])
         for upper, sign in ((False, 1), (True, -1)):
@@ -131,7 +139,9 @@ def _power(model: _Distribution, table: Ranges, unit: float) -> float:
     allow, less what its censoring takes away. At another eta the censored rows would be more or
     fewer, so they are reweighted.
     """
-    step, weight, drifts = 0.05 * unit, table["weight"], []
+    step = 0.05 * unit
+    weight = table["weight"]
+    drifts = []
     for other in (model.moved(-step), model.moved(step)):
         ratio = np.exp(other.log_likelihood(table) - model.log_likelihood(table))
         lost = other.covariances(table["least"], table["most"], unit) * ratio
@@ -155,7 +165,8 @@ def noise_growth(rows: Table, family: BaseFamily) -> tuple[float, float] | None:
     if ranges.y.nunique() < 2:
         return None
     table = {name: column.to_numpy() for name, column in ranges.items()}
-    on_link, weight = table["y"] if base.additive else np.log(table["y"]), table["weight"]
+    on_link = table["y"] if base.additive else np.log(table["y"])
+    weight = table["weight"]
     centre = np.average(on_link, weights=weight)
     sd = np.sqrt(np.average((on_link - centre) ** 2, weights=weight))
     # The noise that gives eta this sd: a gamma's 1 / alpha is a variance.

@@ -28,11 +28,14 @@ def by_quadrature(
     The bounds and ``centre``, a typical value, are given for T. ``at`` maps values of T, as nodes
     by entries, to T's log density and to Y.
     """
-    start, height = np.clip(centre, low, high), np.exp(at(centre[None])[0][0])
+    start = np.clip(centre, low, high)
+    height = np.exp(at(centre[None])[0][0])
     # The density's height gives the width of the bulk, and its slope that of a cut-off tail.
     near = at(start + np.array([[-1e-3], [1e-3]]) / height)[0]
     slope = np.nan_to_num(np.abs(near[1] - near[0]) * height / 2e-3, posinf=0)
-    peak, mass, total = np.nan_to_num(at(start[None])[0][0], posinf=0, neginf=0), 0.0, 0.0
+    peak = np.nan_to_num(at(start[None])[0][0], posinf=0, neginf=0)
+    mass = 0.0
+    total = 0.0
     for sign, room in ((-1, start - low), (1, high - start)):
         room = np.clip(room, 1e-300, 1e300)
         scale = np.minimum(1 / (2.5 * height + slope), room)
@@ -55,18 +58,21 @@ def by_summing(
 
     ``logpmf`` takes values of Y, and the indices of the distributions that they are for.
     """
-    first, last = np.floor(low) + 1, np.floor(high)
+    first = np.floor(low) + 1
+    last = np.floor(high)
     start = np.clip(np.round(centre), first, last)
     every = np.arange(len(start))
     peak = np.nan_to_num(logpmf(start[None], every)[0], posinf=0, neginf=0)
     mass, total = np.zeros((2, len(start)))
     for steps in (np.arange(_TERMS), -1 - np.arange(_TERMS)):
-        at, stride = every, _TERMS * np.sign(steps[-1])
+        at = every
+        stride = _TERMS * np.sign(steps[-1])
         while len(at):
             y = start[at] + steps[:, None]
             inside = (y >= first[at]) & (y <= last[at])
             terms = np.nan_to_num(np.exp(logpmf(y, at) - peak[at]) * inside)
             mass[at] += terms.sum(axis=0)
             total[at] += (terms * y).sum(axis=0)
-            at, steps = at[terms.sum(axis=0) > 1e-15 * mass[at]], steps + stride
+            at = at[terms.sum(axis=0) > 1e-15 * mass[at]]
+            steps = steps + stride
     return mass * np.exp(peak), total / mass

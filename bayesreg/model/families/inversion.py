@@ -23,7 +23,8 @@ def from_smaller_tail(
     ``below(*shapes, p)`` inverts the distribution function, and ``above`` the survival function.
     """
     lower, upper, *arrays = np.broadcast_arrays(lower, upper, *shapes)
-    y, low = np.empty(lower.shape), lower < upper
+    y = np.empty(lower.shape)
+    low = lower < upper
     for function, at, log_p in ((below, low, lower), (above, ~low, upper)):
         y[at] = function(*(s[at] for s in arrays), np.exp(np.maximum(log_p[at], -700.0)))
     return y
@@ -56,15 +57,19 @@ def search(family: Any, lower: Any, upper: Any, values: Values) -> np.ndarray:
     lower, upper, y, *vectors = (np.ravel(array).astype(float) for array in arrays)
     cells = dict(zip(values, vectors, strict=True))
     y = np.nan_to_num(np.floor(y) if family.discrete else y).clip(-1e300, 1e300)
-    low, high = np.full(len(y), -np.inf), np.full(len(y), np.inf)
-    step, at = np.maximum(np.floor(np.sqrt(np.abs(y)) / 2), 1), np.arange(len(y))
+    low = np.full(len(y), -np.inf)
+    high = np.full(len(y), np.inf)
+    step = np.maximum(np.floor(np.sqrt(np.abs(y)) / 2), 1)
+    at = np.arange(len(y))
     for _ in range(_MOST_STEPS):
         for side in (False, True):
             if len(own := at[(lower[at] > upper[at]) == side]):
                 tail = family.log_beyond(y[own], {k: v[own] for k, v in cells.items()}, side)
                 reached = tail <= upper[own] if side else tail >= lower[own]
-                high[own[reached]], low[own[~reached]] = y[own[reached]], y[own[~reached]]
-        width, size = high[at] - low[at], np.minimum(np.abs(low[at]), np.abs(high[at]))
+                high[own[reached]] = y[own[reached]]
+                low[own[~reached]] = y[own[~reached]]
+        width = high[at] - low[at]
+        size = np.minimum(np.abs(low[at]), np.abs(high[at]))
         at = at[
             (width > np.maximum(1e-13 * size, 1 if family.discrete else 1e-300)) & (size < 1e300)
         ]
@@ -72,5 +77,6 @@ def search(family: Any, lower: Any, upper: Any, values: Values) -> np.ndarray:
             break
         middle = np.where(np.isinf(low[at]), high[at] - step[at], (low[at] + high[at]) / 2)
         middle = np.where(np.isinf(high[at]), low[at] + step[at], middle)
-        y[at], step[at] = np.floor(middle) if family.discrete else middle, 2 * step[at]
+        y[at] = np.floor(middle) if family.discrete else middle
+        step[at] = 2 * step[at]
     return high.reshape(arrays[0].shape)

@@ -152,7 +152,8 @@ class MeanFunction:
         def integral(at: np.ndarray, nodes: np.ndarray, weights: np.ndarray) -> Any:
             """The quadrature sum over one effect for the draws ``at``, with the rest nested."""
             own = {k: v[..., at] if np.shape(v)[-1:] == (draws,) else v for k, v in values.items()}
-            sd, rest = sds[name][:, at], {other: sds[other][:, at] for other in others}
+            sd = sds[name][:, at]
+            rest = {other: sds[other][:, at] for other in others}
             return sum(
                 weight * self._by_quadrature(self.shifted(own, {name: sd * node}), rest)
                 for node, weight in zip(nodes, weights, strict=True)

@@ -85,9 +85,12 @@ def _tail(y: Any, values: Values, upper: bool) -> np.ndarray:
     It works from whichever of p and 1 - p is small, and so keeps its digits even at a huge alpha.
     """
     y, logit, alpha = np.broadcast_arrays(y, _logit_p(values), values["alpha"])
-    low, share = logit < 0, special.expit(-np.abs(logit))
-    a, b = np.where(low, y + 1, alpha), np.where(low, alpha, y + 1)
-    direct, tail = low == upper, np.empty(y.shape)
+    low = logit < 0
+    share = special.expit(-np.abs(logit))
+    a = np.where(low, y + 1, alpha)
+    b = np.where(low, alpha, y + 1)
+    direct = low == upper
+    tail = np.empty(y.shape)
     for function, at in ((special.betainc, direct), (special.betaincc, ~direct)):
         tail[at] = function(a[at], b[at], share[at])
     return np.where(y < 0, float(upper), tail)
@@ -130,7 +133,8 @@ class NegativeBinomial(Poisson):
 
     def _log_tail(self, y: Any, values: Values, upper: bool) -> Any:
         """Log P(Y > y) if ``upper``, else log P(Y <= y), by the incomplete beta function."""
-        alpha, t = values["alpha"], _logit_p(values)
+        alpha = values["alpha"]
+        t = _logit_p(values)
         return tails.log_betainc(y + 1, alpha, t) if upper else tails.log_betainc(alpha, y + 1, -t)
 
     def stein_kernel(self, y: Any, values: Values) -> Any:

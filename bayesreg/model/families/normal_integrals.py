@@ -28,12 +28,16 @@ _SIZES = np.array([4, 8, 14, 24, 72, 216, 648, 1944])
 # Nodes along each axis for a function of unknown shape, by the number of dimensions.
 _NODES_PER_AXIS = {1: 24, 2: 10, 3: 6}
 # For a curve: the rules that are tried, the error allowed in posterior sds, and the most nodes.
-_CURVE_SIZES, _CURVE_TOLERANCE, _MOST_NODES = (2, 5, 11, 24, 72, 216, 648, 1944), 2e-3, 3000
+_CURVE_SIZES = (2, 5, 11, 24, 72, 216, 648, 1944)
+_CURVE_TOLERANCE = 2e-3
+_MOST_NODES = 3000
 # Nodes further out than this many sds are left out; they hold 4e-8 of the mass.
 FAR = 5.5
 # Sobol points, each also used with its sign reversed: the fewest in an average, the most that one
 # row gets, and the number in all. The error of a softmax is then about 3e-4.
-_POINTS, _MOST_POINTS, _ALL_POINTS = 1024, 64, 8192
+_POINTS = 1024
+_MOST_POINTS = 64
+_ALL_POINTS = 8192
 
 # An array for the linear predictor of each of some parameters: an sd, or a shift that is added.
 type ByPredictor = Mapping[str, np.ndarray]
@@ -77,9 +81,11 @@ def inverse_link_mean(link: str, eta: np.ndarray, sd: np.ndarray) -> np.ndarray:
         """One rule's value for the draws ``at``, under the logit link."""
         # Opposite nodes pair up, so that no node costs an exponential for each row:
         # expit(eta + a) + expit(eta - a) = 1 + sinh(eta) / (cosh(eta) + cosh(a)).
-        odds, own = np.exp(np.clip(eta.take(at, axis=-1), -700, 700)), sd.take(at, axis=-1)
+        odds = np.exp(np.clip(eta.take(at, axis=-1), -700, 700))
+        own = sd.take(at, axis=-1)
         cosh = odds + 1 / odds  # Twice over, as are the other two.
-        total, work = np.zeros_like(odds), np.empty_like(odds)
+        total = np.zeros_like(odds)
+        work = np.empty_like(odds)
         for node, weight in zip(nodes[nodes > 0], weights[nodes > 0], strict=True):
             np.add(cosh, 2 * np.cosh(own * node), out=work)
             total += np.divide(weight, work, out=work)
@@ -87,7 +93,8 @@ def inverse_link_mean(link: str, eta: np.ndarray, sd: np.ndarray) -> np.ndarray:
 
     def of_cloglog(at: np.ndarray, nodes: np.ndarray, weights: np.ndarray) -> Any:
         """One rule's value for the draws ``at``, under the complementary log-log link."""
-        centre, own = eta[..., at], sd[..., at]
+        centre = eta[..., at]
+        own = sd[..., at]
         pairs = zip(nodes, weights, strict=True)
         return sum(weight * links.inverse(link, centre + own * node) for node, weight in pairs)
 

@@ -91,5 +91,6 @@ class OfLevels(BaseFamily):
 
     def information(self, values: Values) -> np.ndarray:
         """Each row's Fisher information about the first linear predictor: sum of p'^2 / p."""
-        p, slopes = self.probabilities(values), self.probability_slopes(values)[0]
+        p = self.probabilities(values)
+        slopes = self.probability_slopes(values)[0]
         return (slopes**2 / np.maximum(p, 1e-300)).sum(axis=0)

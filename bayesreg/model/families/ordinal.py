@@ -70,7 +70,8 @@ class Ordinal(ByCases, OfLevels):
     def default_priors(self, spread: float, centre: float) -> dict[str, Any]:
         """The cutpoints' default prior, induced by a Dirichlet on the levels' probabilities."""
         # As in rmsb's blrm: all levels together count as fewer than three rows.
-        a, width = 1 / (0.8 + 0.35 * max(len(self.levels), 3)), _WIDTHS[self.link] * spread
+        a = 1 / (0.8 + 0.35 * max(len(self.levels), 3))
+        width = _WIDTHS[self.link] * spread
         return {"cut": {"dist": "Dirichlet", "a": a, "mu": centre, "sigma": width}}
 
     def moved(self, auxiliary: Values, shift: np.ndarray) -> dict[str, Any]:

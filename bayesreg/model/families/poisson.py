@@ -63,7 +63,8 @@ class Poisson(Boundable):
         import pytensor.tensor as pt
 
         # PyMC's upper tail is 1 less the lower one, and soon rounds to 0.
-        mu, alpha = arguments["mu"], arguments.get("alpha")
+        mu = arguments["mu"]
+        alpha = arguments.get("alpha")
         if not upper:
             return super().symbolic_tail(kind, arguments, y, upper)
         if alpha is None:

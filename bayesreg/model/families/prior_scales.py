@@ -51,7 +51,8 @@ def of_first_formula(
     and scales, and a `Window` if censoring or truncation should widen the priors. ``intercepts``
     says of each parameter's formula whether it has an intercept.
     """
-    moments, rows = table.moments, table.sample_rows()
+    moments = table.moments
+    rows = table.sample_rows()
     centred = intercepts[MU] or bool(family.cuts)
     # A Gaussian likelihood follows an outlying value as far as the sd does. Others can let it go.
     means, sds = column_scales(moments, centred, None if family.normal else rows)
@@ -61,7 +62,8 @@ def of_first_formula(
         scale = max(scale, noise)
     window = None
     if family.noise_parameter and (growth := hidden_information.noise_growth(table, family)):
-        (name, exponent), (onset, power) = family.noise_parameter, growth
+        (name, exponent) = family.noise_parameter
+        (onset, power) = growth
         if own := moments.auxiliary.get(name):  # Its coefficients leave out its offset.
             onset *= float(np.exp(exponent * own.net_of_offset(intercepts[name])[0]))
         window = Window(onset, power, max(scale / noise, 1.0))

@@ -95,7 +95,9 @@ class Distribution:
 
     def __init__(self, rv: Any, inputs: Sequence[Any]) -> None:
         """Hold the PyMC variable ``rv`` and its ``inputs``; formulas are built when first used."""
-        self.rv, self.inputs, self.op = rv, inputs, rv.owner.op
+        self.rv = rv
+        self.inputs = inputs
+        self.op = rv.owner.op
         self.name = self.op.name
         self.discrete: bool = np.dtype(rv.dtype).kind in "biu"
         self._formulas: dict[str, Any] = {}
@@ -140,7 +142,8 @@ class Distribution:
         import pytensor.tensor as pt
 
         if name not in self._formulas:
-            formula, y = getattr(pm, name), pt.dvector()
+            formula = getattr(pm, name)
+            y = pt.dvector()
             try:
                 self._formulas[name] = self._evaluator([formula(self.rv, y, warn_rvs=False)], y)
             except (NotImplementedError, TypeError):  # Some take one value at a time.
@@ -171,8 +174,12 @@ class Distribution:
         import pytensor.tensor as pt
         from pymc.distributions.distribution import support_point
 
-        rv, nodes, bounds = self.rv, pt.dmatrix(), [pt.dvector(), pt.dvector()]
-        y, log_slope, marks = nodes, 0.0, [support_point(rv), *bounds]
+        rv = self.rv
+        nodes = pt.dmatrix()
+        bounds = [pt.dvector(), pt.dvector()]
+        y = nodes
+        log_slope = 0.0
+        marks = [support_point(rv), *bounds]
         model = pm.Model(model=None)
         change = model.rvs_to_transforms[model.register_rv(rv, "y")]
         if type(self.op).__name__ == "LogitNormal":  # PyMC gives it none.
@@ -248,7 +255,8 @@ class Distribution:
         if formula := self._formula("logccdf" if upper else "logcdf"):
             return np.minimum(np.exp(formula(y, *cases)[0]), 1)
         # The smaller side is the one that a quadrature gets right.
-        below, above = self.mass_and_mean(cases, -far, y)[0], self.mass_and_mean(cases, y, far)[0]
+        below = self.mass_and_mean(cases, -far, y)[0]
+        above = self.mass_and_mean(cases, y, far)[0]
         wanted, other = (above, below) if upper else (below, above)
         return np.where(wanted < other, wanted, 1 - other)
 
@@ -419,7 +427,8 @@ def decompose(rv: Any, inputs: Sequence[Any]) -> Distribution:
     """The `Distribution` of a PyMC variable, with its mixing, censoring or truncation unwrapped."""
     import pymc as pm
 
-    op, operands = rv.owner.op, rv.owner.inputs
+    op = rv.owner.op
+    operands = rv.owner.inputs
     if isinstance(op, pm.Censored.rv_type):
         return _Censored(rv, inputs, operands[0])
     if isinstance(op, pm.Truncated.rv_type):

@@ -38,8 +38,10 @@ class TailsAndQuantiles(Facts):
         """Log P(Y > y) if ``upper``, or else log P(Y <= y), for any y. It cannot be traced."""
         low, high = self.support(values)
         y = np.floor(y) if self.discrete else y
-        under, over = np.isneginf(y) | (y < low), y >= high
-        outside, known = under | over, np.where(under == upper, 0.0, -np.inf)
+        under = np.isneginf(y) | (y < low)
+        over = y >= high
+        outside = under | over
+        known = np.where(under == upper, 0.0, -np.inf)
         if np.all(outside):
             return known + np.zeros(np.shape(values[ETA]))
         with np.errstate(all="ignore"):

@@ -25,10 +25,12 @@ def stirling(x: Any) -> Any:
     """The error of Stirling's formula: log Gamma(x) - ((x - 1/2) log x - x + log(2 pi) / 2)."""
     # A small x takes ten steps up. Their product x (x + 1) ... (x + 9) is formed from both ends.
     near = np.minimum(x, 10.0)
-    ends, far = near * (near + 9), near + 10
+    ends = near * (near + 9)
+    far = near + 10
     product = math.prod(ends + k * (9 - k) for k in range(5))
     steps = (far - 0.5) * np.log(far) - (near - 0.5) * np.log(near) - 10 - np.log(product)
-    inverse, series = 1 / np.where(x < 10, far, x), 0.0
+    inverse = 1 / np.where(x < 10, far, x)
+    series = 0.0
     for coefficient in _STIRLING:
         series = series * inverse**2 + coefficient
     return series * inverse + np.where(x < 10, steps, 0.0)
@@ -38,7 +40,8 @@ def stirling(x: Any) -> Any:
 def expm1_less_x(t: Any) -> np.ndarray:
     """exp(t) - 1 - t, with all its digits near t = 0, and with t capped where exp overflows."""
     t = np.minimum(t, 700.0, out=np.empty(np.shape(t)))
-    result, near = np.asarray(np.expm1(t) - t), np.abs(t) < 0.01
+    result = np.asarray(np.expm1(t) - t)
+    near = np.abs(t) < 0.01
     result[near] = t[near] ** 2 * polyval(t[near], _TAYLOR)
     return result
 

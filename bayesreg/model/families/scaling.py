@@ -22,7 +22,9 @@ class Scaling(Facts):
 
     def prior_scale(self, response: Variation) -> PriorScale:
         """The centre and the sd that default priors expect of eta, and the noise sd of eta."""
-        moments, sd, net = response.summary(), response.sd, response.net
+        moments = response.summary()
+        sd = response.sd
+        net = response.net
         if self.multiplicative:
             return self.level(moments), 1.0, 1.0
         if not self.additive:

@@ -20,7 +20,8 @@ from bayesreg.model.families.quantiles import by_sides
 
 def _ranges(family: BaseFamily, rows: Rows, least: Any, most: Any) -> Bounds:
     """Each row's [least, most] as a range (first, last], infinite where it cuts nothing off."""
-    (low, high), ones = family.support(rows.known), np.ones(len(rows))
+    (low, high) = family.support(rows.known)
+    ones = np.ones(len(rows))
     first, last = family.ends(least * ones, most * ones)
     return np.where(least > low, first, -np.inf), np.where(most < high, last, np.inf)
 
@@ -118,8 +119,11 @@ class _BoundedDistribution:
 
 def observation(family: BaseFamily, values: Values, rows: Rows) -> PyMCForm:
     """A stand-in for a PyMC class, and its arguments, to score censored or truncated ``rows``."""
-    base, y, (low, high) = family.untruncated, rows.response, family.support(rows.known)
-    least, most = rows.known.get(LEAST, y), rows.known.get(MOST, y)
+    base = family.untruncated
+    y = rows.response
+    (low, high) = family.support(rows.known)
+    least = rows.known.get(LEAST, y)
+    most = rows.known.get(MOST, y)
     recorded = _ranges(base, rows, np.maximum(least, low), np.minimum(most, high))
     kind, arguments = base.distribution(values)
     return _BoundedDistribution(

@@ -51,7 +51,9 @@ def log_tails(
 
     with np.errstate(all="ignore"):
         upto = family.cdf(y, values)
-        below, above, tied = np.array(upto), 1 - upto, np.full(upto.shape, -np.inf)
+        below = np.array(upto)
+        above = 1 - upto
+        tied = np.full(upto.shape, -np.inf)
         if family.discrete:
             tied = family.logpdf(y, values)
             below = upto - np.exp(tied)
@@ -61,7 +63,8 @@ def log_tails(
         elif atoms.any():  # As of a hurdle, or a censored response.
             less = family.cdf(y - 1e-12 * np.abs(y) - 1e-300, values)
             atom = upto - np.nan_to_num(less)
-            below, tied = np.where(atom > 1e-6, upto - atom, upto), np.log(atom * (atom > 1e-6))
+            below = np.where(atom > 1e-6, upto - atom, upto)
+            tied = np.log(atom * (atom > 1e-6))
         if family.truncated and not family.discrete:
             # A value on its bound was rounded to it, and is not infinitely far out.
             least, most = family.support(values)
@@ -92,7 +95,8 @@ def _censored_tails(
     """
     exact = log_tails(family.uncensored, y, values, share)
     assert exact is not None
-    ends, tied = family.ends(values[LEAST], values[MOST]), family.logpdf(y, values)
+    ends = family.ends(values[LEAST], values[MOST])
+    tied = family.logpdf(y, values)
     lower, upper = (
         np.logaddexp(family.log_beyond(end, values, side), tied + np.log(part))
         for end, side, part in zip(ends, (False, True), (share, 1 - share), strict=True)

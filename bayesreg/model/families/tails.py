@@ -14,7 +14,9 @@ from scipy import special
 from bayesreg.model.families.autodiff import primitive, shape_derivative
 from bayesreg.model.families.links import capped_exp, log_expit
 
-_TINY, _TERMS, _LOG_HALF = 1e-280, 6, float(np.log(0.5))
+_TINY = 1e-280
+_TERMS = 6
+_LOG_HALF = float(np.log(0.5))
 
 
 @primitive(lambda d, x: d * np.exp(x) / np.expm1(x))
@@ -28,7 +30,8 @@ def log1mexp(x: Any) -> Any:
 def between(below: tuple[Any, Any], above: tuple[Any, Any]) -> Any:
     """The log mass between two points, from the log mass ``below`` and ``above`` each of them."""
     low = below[0] < _LOG_HALF
-    larger, smaller = np.where(low, below[1], above[0]), np.where(low, below[0], above[1])
+    larger = np.where(low, below[1], above[0])
+    smaller = np.where(low, below[0], above[1])
     return larger + log1mexp(smaller - larger)
 
 
@@ -77,7 +80,8 @@ def _gamma_hazard(a: Any, x: Any) -> Any:
 
 def _log_gammaincc_derivative(d: Any, a: Any, t: Any) -> Any:
     """``d`` times the derivative of `log_gammaincc` in t, which is minus a hazard."""
-    log_tail, x = log_gammaincc(a, t), capped_exp(t)
+    log_tail = log_gammaincc(a, t)
+    x = capped_exp(t)
     # Far out, the density and the tail are huge logs whose difference has no digits.
     near = np.exp(log_gamma_density(a, t) - log_tail)
     return -d * np.where(log_tail < np.log(_TINY), _gamma_hazard(a, x), near)

@@ -39,7 +39,9 @@ class Node(np.lib.mixins.NDArrayOperatorsMixin):
 
     def __init__(self, op: Any = None, args: Sequence[Any] = ()) -> None:
         """A graph node for ``op(*args)``, or an input without an op, numbered as it is made."""
-        self.op, self.args, self.serial = op, tuple(args), next(_SERIAL)
+        self.op = op
+        self.args = tuple(args)
+        self.serial = next(_SERIAL)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
         """Record an elementwise NumPy or SciPy function as a new node."""
@@ -118,7 +120,8 @@ def apply(op: Function, *operands: Any) -> Any:
 
 def nodes(outputs: Sequence[Any]) -> list[Node]:
     """Every node of the traced graph behind ``outputs``, in topological order."""
-    seen, waiting = dict[int, Node](), list(outputs)
+    seen = dict[int, Node]()
+    waiting = list(outputs)
     while waiting:
         if isinstance(node := waiting.pop(), Node) and node.serial not in seen:
             seen[node.serial] = node

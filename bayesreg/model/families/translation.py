@@ -77,7 +77,8 @@ def _perform(step: Any, args: list[Any]) -> list[Any]:
     from pytensor.tensor.elemwise import CAReduce, Elemwise
     from pytensor.tensor.subtensor import AdvancedSubtensor
 
-    op, traced = step.op, [a.dtype == object for a in args]
+    op = step.op
+    traced = [a.dtype == object for a in args]
     if isinstance(op, OpFromGraph):
         return _run(op.inner_outputs, op.inner_inputs, args)
     if any(traced) and isinstance(op, Elemwise | CAReduce):

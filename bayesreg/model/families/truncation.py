@@ -64,14 +64,17 @@ class Truncated(Wrapper):
 
     def support(self, values: Values) -> Bounds:
         """The least and the greatest possible y: the base's support, cut to the bounds."""
-        (low, high), (least, most) = self._bounds(values), self.base.support(values)
+        (low, high) = self._bounds(values)
+        (least, most) = self.base.support(values)
         if self.discrete:
-            low, high = np.ceil(low), np.floor(high)
+            low = np.ceil(low)
+            high = np.floor(high)
         return np.maximum(low, least), np.minimum(high, most)
 
     def split(self, y: Any, values: Values) -> list[Case]:
         """(family, row mask) pairs for rows truncated below, above, on both sides or neither."""
-        (low, high), (least, most) = self.support(values), self.base.support(values)
+        (low, high) = self.support(values)
+        (least, most) = self.base.support(values)
         return self.crossed_cases(by_sides(low > least, high < most), y, values)
 
     def _log_mass_kept(self, values: Values) -> Any:
@@ -124,7 +127,8 @@ class Truncated(Wrapper):
         """Warn if many rows lie exactly at a bound, which suggests censoring."""
         self.base.check_table(table, name)
         rows = table.sample_rows()
-        y, exact = rows.response, rows.known.get(LEAST, 0.0) == rows.known.get(MOST, 0.0)
+        y = rows.response
+        exact = rows.known.get(LEAST, 0.0) == rows.known.get(MOST, 0.0)
         values, inverse = np.unique(y, return_inverse=True)
         counts = np.bincount(inverse, rows.counts * exact)
         for at, bound in ((0, self.low), (-1, self.high)):
@@ -165,17 +169,21 @@ class Truncated(Wrapper):
         if not tries:
             u = rng.random(len(values[ETA]))
             return self.invert(np.log1p(-u), np.log(u), values)
-        y, (low, high) = np.array(self.base.simulate(rng, values)), self._bounds(values)
+        y = np.array(self.base.simulate(rng, values))
+        (low, high) = self._bounds(values)
         if (outside := (y < low) | (y > high)).any():
             y[outside] = self._by_rejection(rng, cells(values, outside), tries - 1)
         return y
 
     def expectation(self, values: Values) -> np.ndarray:
         """E[y] within the bounds, per trial if any; NaN, with a warning, if there is no mean."""
-        base, trials = self.base, np.maximum(values.get("trials", 1.0), 1.0)
-        (low, high), (least, most) = self.support(values), base.support(values)
+        base = self.base
+        trials = np.maximum(values.get("trials", 1.0), 1.0)
+        (low, high) = self.support(values)
+        (least, most) = base.support(values)
         with np.errstate(all="ignore"):
-            total, (first, last) = self._log_mass_kept(values), self._ends(values)
+            total = self._log_mass_kept(values)
+            (first, last) = self._ends(values)
             gained, lost = (
                 np.where(cuts, base.tail_deviation(end, values, total), 0.0)
                 if np.any(cuts)

@@ -103,7 +103,8 @@ class _Zeros(Wrapper):
         import pymc as pm
         import pytensor.tensor as pt
 
-        rest, inner = dict(arguments), getattr(pm, kind.__name__.removeprefix(self.prefix))
+        rest = dict(arguments)
+        inner = getattr(pm, kind.__name__.removeprefix(self.prefix))
         tail = pt.log(rest.pop("psi"))
         above = partial(self.base.symbolic_tail, inner, rest, upper=True)
         if self.discrete:
@@ -114,7 +115,8 @@ class _Zeros(Wrapper):
 
     def log_tail(self, y: Any, values: Values, upper: bool) -> Any:
         """Log P(Y > y) if ``upper``, else log P(Y <= y), extra zeros included."""
-        weight, positive = self._log_weight(values), y > 0
+        weight = self._log_weight(values)
+        positive = y > 0
         y = np.where(positive, y, 1.0)
         if upper:
             rest = self.base.log_tail(y, values, True)
@@ -152,7 +154,8 @@ class _Zeros(Wrapper):
 
     def moments(self, values: Values) -> MeanAndVariance:
         """The mean and the variance of y, for the mixture of zeros and the base."""
-        (mean, variance), weight = self.base.moments(values), np.exp(self._log_weight(values))
+        (mean, variance) = self.base.moments(values)
+        weight = np.exp(self._log_weight(values))
         return weight * mean, np.maximum(weight * (variance + (1 - weight) * mean**2), 0)
 
     def tail_deviation(self, y: Any, values: Values, log_unit: Any) -> np.ndarray:

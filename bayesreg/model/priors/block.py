@@ -377,7 +377,8 @@ def declare(dim: Any) -> str:
 
 def in_order(blocks: Sequence[PriorBlock]) -> list[PriorBlock]:
     """The blocks, reordered so that each comes after those whose parameters it needs."""
-    ordered, waiting = list[PriorBlock](), list[PriorBlock]()
+    ordered = list[PriorBlock]()
+    waiting = list[PriorBlock]()
     absent = {index for block in blocks for index in block.indices.tolist()}
     for block in blocks:
         waiting.append(block)

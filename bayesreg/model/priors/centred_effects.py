@@ -87,7 +87,8 @@ class CentredEffects(GroupEffectsPrior):
 
     def _centred_pilot(self) -> dict[str, np.ndarray]:
         """The Gaussian approximation to the effects' likelihood, for centred predictors."""
-        pilot, effects = dict(self.pilot), range(len(self.effects))
+        pilot = dict(self.pilot)
+        effects = range(len(self.effects))
         names = ["pull{}", "overlap{}", *(f"coupling{{}},{k}" for k in range(self._outer))]
         # The precision is a matrix over the effects, so its columns are mapped, and then its rows.
         names += [f"precision{{}},{k}" for k in effects] + [f"precision{k},{{}}" for k in effects]
@@ -98,7 +99,8 @@ class CentredEffects(GroupEffectsPrior):
 
     def as_stated(self, theta: np.ndarray) -> np.ndarray:
         """The draws, with group sds, correlations and effects taken at the predictors' means."""
-        mapped, factor = theta.copy(), self.matrix @ self.covariance_factor(theta)
+        mapped = theta.copy()
+        factor = self.matrix @ self.covariance_factor(theta)
         mapped[:, self.sds], mapped[:, self.correlations] = sds_and_correlations(factor)
         effects = theta[:, self.effect_indices].reshape(len(theta), len(self.effects), -1)
         mapped[:, self.effect_indices] = (self.matrix @ effects).reshape(len(theta), -1)
@@ -118,7 +120,8 @@ class CentredEffects(GroupEffectsPrior):
         self, theta: np.ndarray, defaults: Collection[int]
     ) -> list[ExponentialScale]:
         """The group sds that have exponential priors at the predictors' means, with draws."""
-        at_means, reported = self.as_stated(theta)[:, self._moved_sds].T, theta[:, self._moved_sds]
+        at_means = self.as_stated(theta)[:, self._moved_sds].T
+        reported = theta[:, self._moved_sds]
         return list(map(ExponentialScale, self.labels, self.rates, at_means, reported.mean(axis=0)))
 
     def describe(self) -> list[tuple[str, str]]:
@@ -139,7 +142,8 @@ class CentredEffects(GroupEffectsPrior):
         """
         width = len(effects)
         rows = [[factor.get((i, k), 0.0) for k in range(width)] for i in range(width)]
-        shifted, at_zero = list(rows), list(effects)
+        shifted = list(rows)
+        at_zero = list(effects)
         for at, (i, j) in enumerate(self._links):
             shifted[i] = [a + weights[at] * b for a, b in zip(shifted[i], rows[j], strict=True)]
             at_zero[i] = at_zero[i] + weights[at] * effects[j]
@@ -184,7 +188,8 @@ class CentredEffects(GroupEffectsPrior):
         """
         import pytensor.tensor as pt
 
-        width, count = len(self.effects), len(self.moved)
+        width = len(self.effects)
+        count = len(self.moved)
         own = pt.exp(u[:count])
         sds = self._merged(own, needed)
         parts = self._centred.parts(u[count:], data, sds, needed[width - count :])

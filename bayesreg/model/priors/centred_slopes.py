@@ -48,7 +48,8 @@ class CentredSlopes(UnivariatePrior):
 
         forward, given = np.hsplit(self._map.toarray(), [self.size])
         back = np.linalg.inv(forward)
-        mu, sigma = pt.as_tensor(self.arguments["mu"]), self.arguments["sigma"]
+        mu = pt.as_tensor(self.arguments["mu"])
+        sigma = self.arguments["sigma"]
         return pm.CustomDist(
             self.name,
             mu - given @ needed if len(self.needs) else mu,
@@ -87,7 +88,9 @@ class CentredSlopes(UnivariatePrior):
 
     def follow(self, directions: np.ndarray, head: int) -> np.ndarray:
         """Adjust directions of change in the coefficients so that centred slopes stay fixed."""
-        own, moved = self.indices < len(directions), directions.copy()
-        rows, at = self.root(head).matrix[own, : len(moved)], self.indices[own]
+        own = self.indices < len(directions)
+        moved = directions.copy()
+        rows = self.root(head).matrix[own, : len(moved)]
+        at = self.indices[own]
         moved[at] -= np.linalg.solve(rows[:, at], rows @ moved)
         return moved

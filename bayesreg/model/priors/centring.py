@@ -86,7 +86,8 @@ def maps(
     the sum of each predictor's mean times the derivative in it. The series ends at the highest
     degree.
     """
-    size, entries = len(columns), [(0, 0, 0.0)]
+    size = len(columns)
+    entries = [(0, 0, 0.0)]
     for derivative in derivatives:
         origin = _origin(derivative, columns, moments, means)
         entries += [(i, j, origin * w) for j, own in derivative.items() for i, w in own.items()]
@@ -95,7 +96,8 @@ def maps(
     forward = back = term = sparse.eye_array(size, format="csr")
     order = 0
     while (term := term @ step / (order := order + 1)).count_nonzero():
-        forward, back = forward + term, back + (-1) ** order * term
+        forward = forward + term
+        back = back + (-1) ** order * term
     return forward, back
 
 
@@ -106,13 +108,15 @@ def centred_spreads(
 
     A scale is an sd beside an ``intercept``, and otherwise a root mean square.
     """
-    r, changed = moments.r[:-1, :-1], changed_columns(back, intercept)
+    r = moments.r[:-1, :-1]
+    changed = changed_columns(back, intercept)
     if intercept:
         # A known noise has scaled the rows of r, and with them its column of ones.
         unit = r[0, 0] * np.sqrt(max(moments.n - 1, 1) / moments.n)
     else:
         unit = np.sqrt(moments.n) * np.exp(-moments.log_sigma / moments.n)
-    r, own = r[intercept:], back[:, changed]
+    r = r[intercept:]
+    own = back[:, changed]
     sizes, terms = (np.linalg.norm(each, axis=0) for each in (r @ own, abs(r) @ abs(own)))
     centred = np.array(spreads)
     centred[changed] = np.where(sizes > 1e-14 * terms, sizes / unit, 0.0)

@@ -65,7 +65,8 @@ class Coefficients:
 
         A narrower key has a higher rank, and wins a column over a broader one.
         """
-        design, width = self.design, len(self.design.names)
+        design = self.design
+        width = len(self.design.names)
         keys = {term: (2, own) for term, own in design.terms.items()}
         keys |= {name: (3, [k]) for k, name in enumerate(design.names)}
         if not self.levels:
@@ -91,7 +92,8 @@ class Coefficients:
 
         Slopes with the same distribution share one prior block. The intercepts' blocks come last.
         """
-        resolver, chosen = self.resolver, self.resolver.chosen
+        resolver = self.resolver
+        chosen = self.resolver.chosen
         if resolver.conjugate:
             return self._add_conjugate(resolver.conjugate)
         resolver.keys |= dict.fromkeys([self.star, *self.keys])
@@ -122,7 +124,8 @@ class Coefficients:
                 merged.setdefault(kind, []).append((columns, fields))
         centred: list[PriorBlock] = []
         for parts in merged.values():
-            columns, fields = [k for part, _ in parts for k in part], parts[0][1]
+            columns = [k for part, _ in parts for k in part]
+            fields = parts[0][1]
             fields["arguments"] = {
                 name: np.concatenate([part["arguments"][name] for _, part in parts])
                 for name in fields["arguments"]
@@ -170,7 +173,9 @@ class Coefficients:
         ``chosen`` describes the user's prior, and is empty if there is none. The default is normal
         at the predictors' means, unless a nonlinear term has supplied another.
         """
-        resolver, scales, name = self.resolver, self.scales, self.names[k]
+        resolver = self.resolver
+        scales = self.scales
+        name = self.names[k]
         resolver.defaults.update(() if chosen else [self.start + k])
         if not chosen and (prior := resolver.scale_priors.get(name)):
             fields = resolver.fields(prior, name, 1) | self._block_fields([k], "lognormal")
@@ -188,7 +193,8 @@ class Coefficients:
 
     def _add_conjugate(self, prior: NormalInverseGamma) -> None:
         """Add one Normal-inverse-gamma block for the coefficients and sigma, or refuse it."""
-        family, names = self.resolver.family, self.design.names
+        family = self.resolver.family
+        names = self.design.names
         others = [v.name for v in self.resolver.variables if v.role in ("family", "further")]
         if likelihood_shape.not_gaussian(family) or others != ["sigma"]:
             raise BayesRegError(
@@ -223,7 +229,8 @@ class Coefficients:
     def _default_slopes(self, columns: list[int]) -> Prior:
         """The default prior of these slopes: normal, with sd 2.5 times eta's scale over x's sd."""
         # The columns of an interaction's empty cell have no spread, but belong in the model.
-        design, scales = self.design, self.scales
+        design = self.design
+        scales = self.scales
         sd = np.array((scales.centring or scales).spreads)
         crossed = {
             p.term
@@ -243,15 +250,19 @@ class Coefficients:
 
     def _block_fields(self, columns: list[int], kind: str) -> dict[str, Any]:
         """Name and locate a prior on these columns, as keyword arguments for a `PriorBlock`."""
-        own, every = self.parameter, [*range(len(self.names))]
+        own = self.parameter
+        every = [*range(len(self.names))]
         if columns == every and kind != "shrunk":
-            name, dim = named(own, "coef"), named(own, "term")
+            name = named(own, "coef")
+            dim = named(own, "term")
         elif self.intercepts and columns == [k for k in every if k not in self.intercepts]:
-            name, dim = named(own, "slopes"), named(own, "slope")
+            name = named(own, "slopes")
+            dim = named(own, "slope")
         else:
             name = self.resolver.unique(named(own, f"coef_{kind}"))
             dim = f"{name}_term"
-        indices, labels = self.start + np.array(columns), tuple(self.names[k] for k in columns)
+        indices = self.start + np.array(columns)
+        labels = tuple(self.names[k] for k in columns)
         return {"name": name, "indices": indices, "labels": labels, "dim": (dim, labels)}
 
     def _add_shrunk(self, prior: Shrinkage, key: Key, columns: list[int]) -> None:
@@ -260,7 +271,9 @@ class Coefficients:
             raise BayesRegError(
                 f"{prior.name} is for slopes, not the Intercept. Use the key {self.star!r}."
             )
-        resolver, scales, at = self.resolver, self.scales, self._block_fields(columns, "shrunk")
+        resolver = self.resolver
+        scales = self.scales
+        at = self._block_fields(columns, "shrunk")
         hypers = prior._hypers(len(columns), scales.n, scales.spread)
         needs: list[int] = []
         for hyper in hypers:

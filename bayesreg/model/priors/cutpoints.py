@@ -81,7 +81,8 @@ class CutpointPrior(ConstantPrior):
 
         if self._alike:
             return shift + pt.sort(getattr(pm, self.dist).dist(**self.arguments, size=size))
-        (grid, chances), cuts = self._rising, [np.inf]
+        (grid, chances) = self._rising
+        cuts = [np.inf]
         u = pm.Uniform.dist(np.zeros(self.size), 1, size=size)  # PyMC also passes no size.
         for k in reversed(range(self.size)):
             room = pt.interp(pt.minimum(cuts[0], grid[-1]), grid, chances[k])
@@ -201,7 +202,9 @@ class CutpointSharePrior(CutpointPrior):
     @property
     def _constant(self) -> float:
         """The log normalising constant of the Dirichlet-induced prior on the cutpoints."""
-        a, sigma, levels = self.arguments["a"][0], self.arguments["sigma"][0], self.size + 1
+        a = self.arguments["a"][0]
+        sigma = self.arguments["sigma"][0]
+        levels = self.size + 1
         return special.gammaln(levels * a) - levels * special.gammaln(a) - self.size * np.log(sigma)
 
     def describe(self) -> list[tuple[str, str]]:
@@ -219,7 +222,8 @@ class CutpointSharePrior(CutpointPrior):
         # Dirichlet shares are gamma masses over their sum: one below each cutpoint, and one on top.
         lower, top = (pm.Gamma.dist(a, 1, size=size) for _ in range(2))
         masses = pt.concatenate([lower, top[..., :1]], axis=-1)
-        below, above = pt.cumsum(masses, axis=-1), pt.cumsum(masses[..., ::-1], axis=-1)[..., ::-1]
+        below = pt.cumsum(masses, axis=-1)
+        above = pt.cumsum(masses[..., ::-1], axis=-1)[..., ::-1]
         return shift + mu + sigma * (pt.log(below[..., :-1]) - pt.log(above[..., 1:]))
 
     @staticmethod
@@ -246,7 +250,8 @@ class CutpointSharePrior(CutpointPrior):
 
     def log_prior(self, theta: np.ndarray) -> np.ndarray:
         """Each cutpoint's term of the log prior; -inf in draws where they are out of order."""
-        cuts, widths = self._centred(theta), np.diff(theta[:, self.indices])
+        cuts = self._centred(theta)
+        widths = np.diff(theta[:, self.indices])
         density, spaces = self._terms(cuts, np.maximum(widths, _ROUNDING), self.arguments, np)
         density[:, 1:] += spaces
         density += self._constant / self.size
@@ -259,14 +264,16 @@ class CutpointSharePrior(CutpointPrior):
         widths = pt.exp(u[1:])
         centred = self._from_widths(u, widths, data)
         places, spaces = self._terms(centred, widths, data, pt)
-        jacobian, moved = u[1:].sum(), data["in_logs"][0] * u[1:].sum()
+        jacobian = u[1:].sum()
+        moved = data["in_logs"][0] * u[1:].sum()
         log_prior = places.sum() + spaces.sum() + data["constants"][1] + moved
         return Tuned(centred + (data["means"] * needed).sum(), log_prior, jacobian - moved)
 
 
 def add(resolver: Resolver, v: Variable, default: Value) -> None:
     """Add the cutpoints' prior to ``resolver``: the user's under the key "cut", or ``default``."""
-    chosen, prior = v.name in resolver.chosen, resolver.prior_of(v.name, default)
+    chosen = v.name in resolver.chosen
+    prior = resolver.prior_of(v.name, default)
     shares = prior.name == "Dirichlet" and not chosen
     if not shares and not is_fixed_on_line(prior):
         raise BayesRegError(
@@ -279,7 +286,8 @@ def add(resolver: Resolver, v: Variable, default: Value) -> None:
         for key in ("Intercept", *v.labels)
     }
     resolver.defaults.update(() if chosen else v.indices.tolist())
-    means, count = np.array(resolver.scales.means), len(v.labels)
+    means = np.array(resolver.scales.means)
+    count = len(v.labels)
     fields: dict[str, Any]
     if shares:
         arguments = {name: np.full(count, value) for name, value in prior.arguments.items()}

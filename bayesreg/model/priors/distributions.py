@@ -55,7 +55,8 @@ def valid_range(name: str, arguments: Mapping[str, Any], learned: str) -> tuple[
 
     None unless that is narrower than the support of the learned argument's own prior.
     """
-    order, inner = ("lower", "c", "upper"), arguments[learned]
+    order = ("lower", "c", "upper")
+    inner = arguments[learned]
     if SUPPORTS[name] != ("lower", "upper") or learned not in order:
         return None
     own = bounds(inner.name, inner.arguments)
@@ -123,7 +124,8 @@ def _density(name: str, free: tuple[str, ...], fixed: tuple[tuple[str, Any], ...
     import pytensor
     import pytensor.tensor as pt
 
-    value, inputs = pt.dvector(), {key: pt.dvector() for key in free}
+    value = pt.dvector()
+    inputs = {key: pt.dvector() for key in free}
     logp = symbolic_logp(name, inputs | {key: np.array(v) for key, v in fixed}, value)
     return pytensor.function(
         [value, *inputs.values()], logp, mode=interpreted(), on_unused_input="ignore"

@@ -41,7 +41,8 @@ def correlation_factor(values: np.ndarray, width: int) -> np.ndarray:
 def sds_and_correlations(factor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The sds, and the correlations in the order of `pairs`, of each ``factor @ factor.T``."""
     sds = np.linalg.norm(factor, axis=2)
-    unit, (first, second) = factor / sds[..., None], np.triu_indices(factor.shape[1], 1)
+    unit = factor / sds[..., None]
+    (first, second) = np.triu_indices(factor.shape[1], 1)
     return sds, (unit[:, first] * unit[:, second]).sum(axis=2)
 
 
@@ -226,7 +227,8 @@ class GroupEffectsPrior(PriorBlock):
 
     def plain_draws(self, theta: np.ndarray) -> list[FreeDraws]:
         """Draws of the free PyMC variables: standardised effects, and any correlation factor."""
-        names, standard = self.variables[len(self._pairs) :], self._standardised(theta)[1]
+        names = self.variables[len(self._pairs) :]
+        standard = self._standardised(theta)[1]
         free = [
             FreeDraws(f"{name}_standard", standard[:, k], self.dim) for k, name in enumerate(names)
         ]
@@ -257,12 +259,14 @@ class GroupEffectsPrior(PriorBlock):
         Those are the effects of terms that this one is nested in, then any smooth or fixed
         coefficients. Returns ``data`` with each gradient reduced by what they already explain.
         """
-        net, levels = dict(data), data["pull0"].shape[0]
+        net = dict(data)
+        levels = data["pull0"].shape[0]
         for i, k in itertools.product(range(len(self.effects)), range(self._outer)):
             used = data[f"coupling{i},{k}"] * outer[..., k * levels : (k + 1) * levels]
             net[f"pull{i}"] = net[f"pull{i}"] - used
         for i in range(len(self.effects)) if self.shared else ():
-            flat, smooths = data[f"overlap{i}"], outer[..., self._outer * levels :]
+            flat = data[f"overlap{i}"]
+            smooths = outer[..., self._outer * levels :]
             many = isinstance(outer, np.ndarray)
             used = smooths @ flat.reshape(levels, -1).T if many else matvec(flat, smooths)
             net[f"pull{i}"] = net[f"pull{i}"] - used
@@ -286,7 +290,8 @@ class GroupEffectsPrior(PriorBlock):
         """
         import pytensor.tensor as pt
 
-        width, count = len(self.effects), len(self._pairs)
+        width = len(self.effects)
+        count = len(self._pairs)
         factor: list[list[Any]] = [[] for _ in range(width)]
         log_rest: list[Any] = [0.0] * width  # Log of the length that row i has yet to place.
         log_prior = log_jacobian = 0.0
@@ -337,7 +342,8 @@ class GroupEffectsPrior(PriorBlock):
         The likelihood is exp((gradient' b - b' precision b / 2) / noise^2), with the effects as the
         first axes. ``z`` is standard normal noise. Returns a (draws, levels) array for each effect.
         """
-        width, factor = len(self.effects), self.covariance_factor(theta) / noise[:, None, None]
+        width = len(self.effects)
+        factor = self.covariance_factor(theta) / noise[:, None, None]
         cholesky = _entries(factor)
         data = {f"precision{i},{j}": precision[i, j] for i, j in cholesky}
         data |= {f"pull{i}": gradient[i] for i in range(width)}
@@ -346,7 +352,8 @@ class GroupEffectsPrior(PriorBlock):
 
     def log_prior(self, theta: np.ndarray) -> np.ndarray:
         """The LKJ log density, split among the correlations, then each effect's normal one."""
-        count, (factor, standard) = len(self._pairs), self._standardised(theta)
+        count = len(self._pairs)
+        (factor, standard) = self._standardised(theta)
         sd = np.diagonal(factor, axis1=1, axis2=2)
         levels = standard_normal(standard) - np.log(sd)[:, :, None]
         lkj = np.zeros((len(theta), count))
@@ -357,7 +364,8 @@ class GroupEffectsPrior(PriorBlock):
 
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:
         """Map draws to atanh of the partial correlations, and the whitened group effects."""
-        width, (factor, standard) = len(self.effects), self._standardised(theta)
+        width = len(self.effects)
+        (factor, standard) = self._standardised(theta)
         data = self._net_of_outer(self.data(), theta[:, self.needs[width:]])
         parts = [
             np.arctanh(factor[:, i, j] / np.linalg.norm(factor[:, i, j:], axis=1))[:, None]

@@ -40,7 +40,8 @@ class Horseshoe(Shrinkage):
                 f"expected_nonzero={nonzero:g} must be below the number of slopes under the "
                 f"horseshoe, {slopes}. Lower it, or use the default prior."
             )
-        tau, variance = nonzero / (slopes - nonzero) / n**0.5, (slab * scale) ** 2
+        tau = nonzero / (slopes - nonzero) / n**0.5
+        variance = (slab * scale) ** 2
         slab_prior = Prior("InverseGamma", alpha=df / 2, beta=df * variance / 2)
         return [
             Hyper("tau", Prior("HalfCauchy", beta=tau), tau),

@@ -48,7 +48,8 @@ class NormalInverseGamma(Value):
 
 def mean_and_factor(prior: Value, labels: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]:
     """The mean and the Cholesky factor of a joint prior on ``labels``."""
-    arguments, size = prior.arguments, len(labels)
+    arguments = prior.arguments
+    size = len(labels)
     mean = arguments.pop("mu" if isinstance(prior, Prior) else "mean", np.zeros(()))
     forms = list(arguments) if isinstance(prior, Prior) else ["cov"]
     if forms not in (["cov"], ["tau"], ["chol"]):
@@ -136,7 +137,8 @@ class Joint(PriorBlock):
 
     def root(self, width: int) -> SqrtPrecision:
         """A square root of the prior precision, as a matrix with ``width`` columns."""
-        inverse, matrix = self._inverse(), np.zeros((len(self.mean), width))
+        inverse = self._inverse()
+        matrix = np.zeros((len(self.mean), width))
         matrix[:, self.indices[: len(self.mean)]] = inverse
         return SqrtPrecision(matrix, inverse @ self.mean, -np.log(np.diag(self.factor)).sum())
 
@@ -201,7 +203,9 @@ class Conjugate(Joint):
         """Build the graph from coefficients and log sigma to the log prior and log Jacobian."""
         import pytensor.tensor as pt
 
-        coef, log_sigma, noise = u[:-1], u[-1], data["noise"]
+        coef = u[:-1]
+        log_sigma = u[-1]
+        noise = data["noise"]
         sigma = pt.exp(log_sigma)
         logp = noise[2] - (2 * noise[0] + 1) * log_sigma - noise[1] / sigma**2
         theta = pt.concatenate([coef, sigma[None]])

@@ -148,7 +148,9 @@ class Layout:
 
         Returns theta, and its elementwise first and second derivatives in ``u``.
         """
-        theta, slope, second = u.copy(), np.ones_like(u), np.zeros_like(u)
+        theta = u.copy()
+        slope = np.ones_like(u)
+        second = np.zeros_like(u)
         for name, index in self.scalars.items():
             theta[..., index] = value = links.inverse(self.ranges[name], u[..., index])
             slope[..., index], second[..., index] = links.slopes(self.ranges[name], value)

@@ -62,7 +62,8 @@ def _of_expression(node: ast.expr, own: Collection[str]) -> tuple[float, Counter
         case ast.BinOp(base, ast.Pow(), power):
             exponent = evaluation.constant(power)
         case ast.BinOp(left, ast.Mult() | ast.Div() as operator, right):
-            (a, first), (b, second) = _of_expression(left, own), _of_expression(right, own)
+            (a, first) = _of_expression(left, own)
+            (b, second) = _of_expression(right, own)
             if isinstance(operator, ast.Mult):
                 return a * b, first + second
             if not second:
@@ -75,7 +76,8 @@ def _of_expression(node: ast.expr, own: Collection[str]) -> tuple[float, Counter
 
 def _of_factor(factor: Factor, own: Collection[str]) -> list[tuple[float, Counter[Hashable]]]:
     """The constant multiple and the predictors' powers in each column of one factor."""
-    source, count = factor.source, len(factor.suffixes)
+    source = factor.source
+    count = len(factor.suffixes)
     if factor.levels is None and source.lookup:
         return [(1.0, Counter([source.text]))]
     if factor.levels is None:
@@ -154,7 +156,8 @@ def _combinations(
     for column, each in enumerate(sums):
         matrix[[rows[key] for key in each], column] = list(each.values())
     basis, targets = np.hsplit(matrix, [len(held)])
-    weights, columns = np.linalg.lstsq(basis, targets)[0].round(12), list(held.values())
+    weights = np.linalg.lstsq(basis, targets)[0].round(12)
+    columns = list(held.values())
     for k in np.flatnonzero(np.abs(basis @ weights - targets).max(axis=0) < 1e-8):
         found[rest[k]] = {columns[j]: float(weights[j, k]) for j in np.flatnonzero(weights[:, k])}
     return found

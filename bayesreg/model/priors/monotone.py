@@ -104,7 +104,8 @@ def add(resolver: Resolver, variables: list[Variable], key: str, sd: float, para
     By default the change is as free as a slope, and every division of it is equally likely. ``key``
     is that of the shares' prior, and ``sd`` that of a score that rises evenly from 0 to 1.
     """
-    (whole, shares, steps), unit = variables, resolver.scales.part(parameter).spread / sd
+    (whole, shares, steps) = variables
+    unit = resolver.scales.part(parameter).spread / sd
     resolver.add_scalar(whole, Prior("Normal", mu=0, sigma=2.5 * unit), False)
     prior = resolver.prior_of(key, Prior("Dirichlet", a=1))
     a = prior.arguments.get("a")

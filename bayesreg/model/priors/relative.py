@@ -105,7 +105,9 @@ class NoiseScaledPrior(PriorBlock):
         At one ``theta``, the first is one number for all, and the second is a matrix of (slopes,
         parameters of the noise).
         """
-        noise, power, factor = self.noise, self.window.power, self.factor(theta)[0]
+        noise = self.noise
+        power = self.window.power
+        factor = self.factor(theta)[0]
         in_logs = 1 / theta[noise.indices] if noise.means is None else noise.means
         growth = (
             power * (1 - (factor / self.window.floor) ** (-2 / power)) * noise.exponent * in_logs
@@ -120,7 +122,9 @@ class NoiseScaledPrior(PriorBlock):
 
     def describe(self) -> list[tuple[str, str]]:
         """(label, prior as text) pairs, with the widening factor written before each prior."""
-        name, (start, power, _), floor = self.noise.name, self.window, self.window.floor
+        name = self.noise.name
+        (start, power, _) = self.window
+        floor = self.window.floor
         ratio = f"{name} / {start:.4g}" if self.noise.exponent > 0 else f"{1 / start:.4g} / {name}"
         times = f"hypot(1, {ratio})**{power:.3g} * "
         if floor < 1:

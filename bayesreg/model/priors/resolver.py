@@ -35,7 +35,8 @@ class Resolver:
         """Start with no variables or priors, from the user's ``chosen`` priors and data scales."""
         self.conjugate = chosen if isinstance(chosen, NormalInverseGamma) else None
         self.chosen = {} if isinstance(chosen, NormalInverseGamma) else dict(chosen)
-        self.family, self.scales = family, scales
+        self.family = family
+        self.scales = scales
         self.variables: list[Variable] = []
         self.blocks: list[PriorBlock] = []
         self.guesses: dict[int, float] = {}

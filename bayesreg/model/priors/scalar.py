@@ -158,7 +158,8 @@ class UnivariatePrior(PriorBlock):
 
         The prior is taken as normal, and ``guide`` is a Gaussian approximation to the likelihood.
         """
-        mean, sd = arguments.get("mu", arguments.get("alpha", 0.0)), arguments[str(self._scale)]
+        mean = arguments.get("mu", arguments.get("alpha", 0.0))
+        sd = arguments[str(self._scale)]
         centre, width = conditional(mean, sd, guide["precision"], guide["pull"])
         return mean + sd * centre, sd * width
 
@@ -233,7 +234,8 @@ class UnivariatePrior(PriorBlock):
         arguments = self._symbolic(data, needed)
         if self._scale:
             centre, width = self._conditional(arguments, data)
-            theta, jacobian = centre + width * u, pt.log(width)
+            theta = centre + width * u
+            jacobian = pt.log(width)
         else:
             ends = self.within or distributions.bounds(self.dist, arguments)
             theta, jacobian = distributions.constrain(u, *ends, pt)
@@ -250,7 +252,9 @@ class UnivariatePrior(PriorBlock):
 
     def start(self, theta: np.ndarray, step: np.ndarray) -> np.ndarray:
         """Starting values: those of ``theta``, clipped to lie about ``step`` inside any bound."""
-        (low, high), value, margin = self.bounds(theta), theta[self.indices], step[self.indices]
+        (low, high) = self.bounds(theta)
+        value = theta[self.indices]
+        margin = step[self.indices]
         if low is not None and high is not None:
             margin = np.minimum(margin, (high - low) / 4)
         value = value if low is None else np.maximum(value, low + margin)
@@ -281,7 +285,8 @@ class UnivariatePrior(PriorBlock):
         """Where a Laplace prior's log density has its corner, and its slopes; None for others."""
         if self.learned or self.dist not in ("Laplace", "AsymmetricLaplace"):
             return None
-        at, b = self.arguments["mu"], self.arguments["b"]
+        at = self.arguments["mu"]
+        b = self.arguments["b"]
         if self.dist == "Laplace":
             return Kinks(self.indices, at, 1 / b, 1 / b)
         q = self.arguments.get("q")

@@ -67,7 +67,8 @@ def scales_of(
     parameters: Mapping[str, Parameter],
 ) -> Scales:
     """The `Scales` of every formula and the family's default priors, from the training rows."""
-    moments, rows = table.moments, table.sample_rows()
+    moments = table.moments
+    rows = table.sample_rows()
     spread, centre, noise, means, sds, window = prior_scales.of_first_formula(
         family, table, intercepts
     )
@@ -112,11 +113,15 @@ def _centring(
     The intercept's prior is at the means already, so its row is left out. ``own`` names the user's
     functions, and ``cuts`` says that cutpoints stand in for the intercept.
     """
-    means, spreads, moments = scales.means, scales.spreads, table.moments.part(name)
+    means = scales.means
+    spreads = scales.spreads
+    moments = table.moments.part(name)
     if cuts:  # They hold the constant, which is given a column here.
         design = replace(design, products=(Product("Intercept", ()), *design.products))
-        means, spreads = (1.0, *means), (0.0, *spreads)
-    columns, intercept = monomials.monomials(design, own), design.intercept
+        means = (1.0, *means)
+        spreads = (0.0, *spreads)
+    columns = monomials.monomials(design, own)
+    intercept = design.intercept
     if intercept and all(column.degree + bool(column.cell) <= 1 for column in columns):
         return None
     if not (derivatives := monomials.derivatives(design, columns)):
@@ -151,7 +156,8 @@ def _of_auxiliary(
         centre += float(moments.net_of_offset(True)[0])
     else:
         # The last column of r is minus the offset, so these columns give the centre on average.
-        x, target = moments.r[:-1, :-1], centre * moments.ones + moments.r[:-1, -1]
+        x = moments.r[:-1, :-1]
+        target = centre * moments.ones + moments.r[:-1, -1]
         levels = np.linalg.lstsq(x / norms(x), target)[0] / norms(x)
     return Scales(
         float(moments.n),
@@ -174,7 +180,8 @@ def _from_prior(parameter: Parameter, unit: float) -> Parameter:
     """
     import pymc as pm
 
-    name, prior = parameter.name, as_prior(parameter.prior(unit), parameter.name)
+    name = parameter.name
+    prior = as_prior(parameter.prior(unit), parameter.name)
     plain = prior.name in distributions.SUPPORTS and prior.name not in distributions.IMPROPER
     plain &= all(isinstance(value, np.ndarray) for value in prior.arguments.values())
     ends = distributions.bounds(prior.name, prior.arguments) if plain else ()

@@ -93,7 +93,8 @@ class ShrunkSlopes(ScaledNormalPrior):
 
     def _sd(self, needed: Any, data: dict[str, Any], size: Any) -> Any:
         """The prior sd of each of the ``size`` slopes, from the ``needed`` hyperparameters."""
-        hypers, at = [], 0
+        hypers = []
+        at = 0
         for many in self.per_slope:
             hypers.append(needed[at : at + size] if many else needed[at])
             at += size if many else 1
@@ -127,7 +128,8 @@ class ShrunkSlopes(ScaledNormalPrior):
 
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:
         """Standardise each slope's draws by its approximate posterior given its prior sd."""
-        data, sd = self.data(), self.sds(theta)
+        data = self.data()
+        sd = self.sds(theta)
         centre, width = conditional(0.0, sd, data["precision"], data["pull"])
         return (theta[:, self.indices] / sd - centre) / width
 
@@ -176,7 +178,8 @@ class Simplex(PriorBlock):
 
     def data(self) -> dict[str, np.ndarray]:
         """The compiled graph's inputs: concentration, log normaliser and root of the count."""
-        n, a = len(self.indices), self.concentration
+        n = len(self.indices)
+        a = self.concentration
         return {"known": np.array([a, special.gammaln(n * a) - n * special.gammaln(a), np.sqrt(n)])}
 
     def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
@@ -191,6 +194,7 @@ class Simplex(PriorBlock):
 
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:
         """Map draws of n shares to n - 1 unconstrained coordinates: isometric log ratios."""
-        logs, root = np.log(theta[:, self.indices]), np.sqrt(len(self.indices))
+        logs = np.log(theta[:, self.indices])
+        root = np.sqrt(len(self.indices))
         ratios = logs[:, :-1] - logs[:, -1:]
         return ratios - ratios.sum(axis=1, keepdims=True) / (root * (root + 1))

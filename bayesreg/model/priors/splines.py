@@ -88,7 +88,8 @@ def add(
             resolver.share(f"{word}({names[0]})", f"{word}({broader})")
     resolver.add_scalar(sd, Prior("Weibull", alpha=0.5, beta=2.5 * unit), True)
     resolver.guesses[sd.start] = unit
-    key, slope = f"slope({names[0]})", Prior("Normal", mu=0, sigma=2.5 * unit)
+    key = f"slope({names[0]})"
+    slope = Prior("Normal", mu=0, sigma=2.5 * unit)
     prior = resolver.prior_of(key, slope) if len(widths) else slope
     mean, sigma = (prior.arguments.get(name, np.zeros(())) for name in ("mu", "sigma"))
     plain = all(isinstance(value, np.ndarray) and not value.ndim for value in (mean, sigma))

@@ -52,7 +52,8 @@ def few_values(frame: pd.DataFrame, names: Collection[str]) -> FewValues:
         x = column.to_numpy(dtype=float)
         if len(set(x[:_FIRST_ROWS].tolist())) > 2:
             continue
-        low, high = float(x.min()), float(x.max())
+        low = float(x.min())
+        high = float(x.max())
         if ((x == low) | (x == high)).all():
             found[name] = tuple(sorted({low, high}))
     return found
@@ -94,7 +95,8 @@ class ColumnValues:
         derivative. ``counts`` are the rows' weights. If the rows are a sample, ``few`` has the
         `few_values` of the whole table.
         """
-        quartiles, labels = {}, {}
+        quartiles = {}
+        labels = {}
         for name in (name for name in names if name in slopeless):
             if table.is_labels(column := frame[name]):
                 labels[name] = tuple(column.cat.remove_unused_categories().cat.categories)

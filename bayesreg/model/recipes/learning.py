@@ -61,7 +61,8 @@ class Request(NamedTuple):
 
     def totals(self, frame: pd.DataFrame) -> np.ndarray:
         """The number of rows, counting repeats, and of trials. The larger is the sample size."""
-        repeats, known = self.repeats(frame), self.known
+        repeats = self.repeats(frame)
+        known = self.known
         trials = known.read(frame).sum() if known and known.role == "trials" else 0
         return np.array([len(frame) if repeats is None else repeats.sum(), trials])
 
@@ -167,7 +168,8 @@ def request(
     parse: Callable[..., Formula] = parse,
 ) -> Request:
     """Parse ``(formula, table)`` or ``(X, y)``, and the options. Nothing is evaluated yet."""
-    functions, arrays = checked_functions(functions), not isinstance(first, str)
+    functions = checked_functions(functions)
+    arrays = not isinstance(first, str)
     if intercept is not None:
         check_flag("intercept", intercept)
     if second is None or (arrays and isinstance(second, str)):
@@ -175,14 +177,16 @@ def request(
     frame = table.as_frame(first if arrays else second).copy(deep=False)
     add = partial(_add_column, frame)
     observation = Observation.of(censored, upper, truncated, add)
-    survey, role = Survey.of(survey_weights, clusters, strata, add), "weights"
+    survey = Survey.of(survey_weights, clusters, strata, add)
+    role = "weights"
     if survey_weights is not None:
         if weights is not None:
             raise BayesRegError(
                 "weights= counts repeats of a row, and survey_weights= says how many people it "
                 "stands for; pass one. For both, write the repeated rows out."
             )
-        role, weights = "survey_weights", survey_weights
+        role = "survey_weights"
+        weights = survey_weights
     numeric = {value for value in (weights, known and known[1]) if isinstance(value, str)}
     numeric |= set(observation.columns)
     roles = numeric | set(survey.columns if survey else ())
@@ -237,7 +241,8 @@ def learn(
     Where ``frame`` is an extract of a larger table, ``state`` has what transforms learned from all
     of it, and ``totals`` has its numbers of rows and trials.
     """
-    formula, response = asked.formula, responses.of(family)
+    formula = asked.formula
+    response = responses.of(family)
     sample_size = float(max(asked.totals(frame) if totals is None else totals))
     evaluate = Evaluator(frame, dict(state or {}), asked.functions, True, asked.repeats(frame))
     for part in formula.auxiliary:
@@ -247,7 +252,8 @@ def learn(
     dtype = asked.frame[source.text].dtype if source.lookup else None
     uncoded = uncoded_response(source, evaluate)
     y = ResponseColumn(source.text, uncoded, dtype, asked.event, asked.levels)
-    categories, coding = response.learn_categories(y), response.learn_event(y)
+    categories = response.learn_categories(y)
+    coding = response.learn_event(y)
     response = responses.of(families.shaped(family, categories, asked.observation))
     ordered = [name for name, dtype in asked.frame.dtypes.items() if foreign.is_ordered(dtype)]
     recipe = Recipe(

@@ -23,6 +23,7 @@ from bayesreg.data.response import Coding
 from bayesreg.data.response_levels import Categories
 from bayesreg.data.rows import MU, Rows
 from bayesreg.data.survey import Survey, normalised
+from bayesreg.data.table import labels_of
 from bayesreg.model.families.base import Parameter
 from bayesreg.model.recipes.column_values import ColumnValues, FewValues, few_values, has_slope
 from bayesreg.model.terms import Fixed, Group, Term
@@ -62,11 +63,14 @@ class PerRow:
         else:
             values = table.numbers(frame[self.column], f" to be used as {self.role}=")
         if self.role == "sigma":
-            ok, claim = values > 0, "above zero"
+            ok = values > 0
+            claim = "above zero"
         elif self.sampling:
-            ok, claim = values >= 0, "0 or more"
+            ok = values >= 0
+            claim = "0 or more"
         else:
-            ok, claim = (values >= 0) & (values == np.floor(values)), "a whole number, 0 or more"
+            ok = (values >= 0) & (values == np.floor(values))
+            claim = "a whole number, 0 or more"
         named = "" if self.column is None or self.from_array else f" (column {self.column!r})"
         claim = f"{self.role}{named} must be finite and {claim}"
         table.require(ok & np.isfinite(values), values, frame.index, claim, _MEANINGS[self.role])
@@ -250,7 +254,8 @@ class Recipe:
         ``response`` asks for the response's columns too. ``only`` names the parameters whose
         formulas are wanted, and ``groups`` keeps the group terms.
         """
-        frame, terms = self.table(data, response=response), self._terms_for(only, groups).values()
+        frame = self.table(data, response=response)
+        terms = self._terms_for(only, groups).values()
         names = list(
             self.kinds if len(terms) == len(self.terms) else self._formula_of(terms).predictors
         )
@@ -339,7 +344,7 @@ class Recipe:
         if (name := str(column.name)) not in self.label_columns:
             return False
         if table.is_labels(column):
-            return bool(column.cat.ordered) and from_numbers(factors.labels_of(column)[1])
+            return bool(column.cat.ordered) and from_numbers(labels_of(column)[1])
         for group in (group for group in self.groups if name in group.by):
             if len(group.by) == 1:
                 return from_numbers(group.levels)

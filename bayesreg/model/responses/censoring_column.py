@@ -15,7 +15,8 @@ from bayesreg.data.formulas.evaluation import Evaluator
 from bayesreg.data.formulas.formula import Formula
 
 # The calculation is tried on this many rows, at this many values of each column.
-_ROWS, _VALUES = 50, 100
+_ROWS = 50
+_VALUES = 100
 _EVENT_NAME = re.compile(
     r"((is|has|had)_?)?(event|observed|uncensored|death|dead|died|failed|failure|relapsed?)", re.I
 )
@@ -52,7 +53,8 @@ def _start_of_duration(formula: Formula, frame: pd.DataFrame, censored: np.ndarr
 
 def _check_direction(formula: Formula, censored: str, evaluate: Evaluator) -> None:
     """Raise if the response decreases in a column, as 1 / t does, which reverses censoring."""
-    frame, text = evaluate.frame, formula.response.text
+    frame = evaluate.frame
+    text = formula.response.text
     numbers = [
         name for name in formula.columns(formula.response) if frame[name].dtype.kind in "iuf"
     ]

@@ -125,12 +125,15 @@ class Number(Kind):
 
         ``simulate`` takes "mean" or "response", and returns (draws, rows). ``y`` is observed.
         """
-        values, label, reach = simulate("response"), "{y}", np.inf
+        values = simulate("response")
+        label = "{y}"
+        reach = np.inf
         if self.family.multiplicative and values.min() >= 0:
             # Under a vague prior these span many orders of magnitude.
             zeros = self.family.atoms(np.zeros(1))[0] or (y is not None and not y.all())
             shift, label = (1, "log10(1 + {y})") if zeros else (np.finfo(float).tiny, "log10({y})")
-            values, reach = np.log10(np.nan_to_num(values) + shift), 6
+            values = np.log10(np.nan_to_num(values) + shift)
+            reach = 6
             y = None if y is None else np.log10(y + shift)
         low, high = np.quantile(values, [0.005, 0.995])
         if y is not None:

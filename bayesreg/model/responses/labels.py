@@ -367,7 +367,9 @@ class OrderedLevel(Level):
 
     def confounded_columns(self, moments: Moments, rows: Rows | None) -> Confounded:
         """The columns that add up to a constant, which the cutpoints supply already."""
-        x, ones, columns = moments.r[:-1, :-1], moments.ones, np.zeros(0, dtype=np.int64)
+        x = moments.r[:-1, :-1]
+        ones = moments.ones
+        columns = np.zeros(0, dtype=np.int64)
         if len(x) and ones @ ones > (1 - 1e-12) * moments.n:
             weights = np.linalg.lstsq(x / norms(x), ones / np.sqrt(moments.n))[0]
             columns = collinear_columns(weights[None])

@@ -174,7 +174,8 @@ class Proportion(Count):
         """
         if influence.ndim == 1:
             return super().metric_error(influence, rows, units)
-        outcomes, influence = _events_and_others(rows), influence / (units.weights @ rows.trials)
+        outcomes = _events_and_others(rows)
+        influence = influence / (units.weights @ rows.trials)
         if units.survey or self.family.parameters:
             # The trials of a row were sampled together, or share more than their probability.
             return units.error(np.where(outcomes > 0, outcomes * influence, 0).sum(axis=0))

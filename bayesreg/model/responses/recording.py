@@ -36,7 +36,8 @@ type FollowUp = Callable[[], tuple[float, np.ndarray, Values] | None]
 
 def _share_open_ended(replicates: Any) -> np.ndarray:
     """The predictive-check statistic that is the share of rows censored on the left or right."""
-    record, at = replicates.record, replicates.rows.at
+    record = replicates.record
+    at = replicates.rows.at
     return np.isinf(record.most[:, at] - record.least[:, at]).mean(axis=1)
 
 
@@ -157,7 +158,8 @@ class Censored(Recording):
         """
         if not (found := follow_up()):
             return
-        (last, counts, values), family = found, self.family
+        (last, counts, values) = found
+        family = self.family
         if any(each.name not in values for each in family.auxiliary):
             return  # Rows that are encoded for a mean may lack what only its tail depends on.
         beyond = np.exp(family.log_beyond(last, values, True))[:, 0]
@@ -174,12 +176,14 @@ class Censored(Recording):
 
         No error of a censored row is known, but its order against some other rows is.
         """
-        family, rows = self.family, predictions.rows
+        family = self.family
+        rows = predictions.rows
         # Bounds such as a late entry say nothing of a row's risk.
         means = map(family.untruncated.expectation, predictions.parameter_draws(_CONCORDANCE_DRAWS))
         # Equal rows must tie, whatever order their sums were taken in.
         mantissa, exponent = np.frexp(np.concatenate([np.median(block, axis=1) for block in means]))
-        predicted, record = np.ldexp(mantissa.round(12), exponent), RecordedResponses.of(rows)
+        predicted = np.ldexp(mantissa.round(12), exponent)
+        record = RecordedResponses.of(rows)
         entry = truncation(family, rows)[0]
         metric = concordance_and_influence(predicted, *record.ends(family), rows.counts, entry)
         if np.isnan(metric.value):
@@ -192,7 +196,8 @@ class Censored(Recording):
 
         None without a hurdle, or if censoring hides whether some row is zero.
         """
-        positive, (_, least, most) = self.family.uncensored.positive, RecordedResponses.of(rows)
+        positive = self.family.uncensored.positive
+        (_, least, most) = RecordedResponses.of(rows)
         if positive is None or ((least <= 0) & (most > 0)).any():
             return None
         return censoring.Censored.of(positive)

@@ -44,6 +44,7 @@ def truncation(family: BaseFamily, rows: Rows) -> Bounds:
     A bound is infinite where the row has none.
     """
     unbounded = np.full(len(rows), np.inf)
-    low, high = rows.known.get(LOW, -unbounded), rows.known.get(HIGH, unbounded)
+    low = rows.known.get(LOW, -unbounded)
+    high = rows.known.get(HIGH, unbounded)
     low = np.where(low > family.untruncated.support(rows.known)[0], low, -np.inf)
     return family.ends(low, high)

@@ -117,7 +117,8 @@ class Number(Kind):
         They are the mean, sd, least and greatest value, as (4, 2): a column for each model.
         """
         # Of levels they are summaries of positions, which another order of the same ones changes.
-        mine, theirs = self.family.levels, other.family.levels
+        mine = self.family.levels
+        theirs = other.family.levels
         return summaries[:0] if mine != theirs and set(mine) == set(theirs) else summaries
 
     def check_same_measure(self, other: Number, models: str, rows: Rows | None) -> None:
@@ -126,7 +127,8 @@ class Number(Kind):
         A density depends on the units of y, and a probability does not. ``models`` names the two
         in the message.
         """
-        one, two = self.family, other.family
+        one = self.family
+        two = other.family
         claim = f"{models} set a probability against a density ({one.name}, {two.name})"
         if one.discrete != two.discrete:
             (self if one.discrete else other).object_to_density(claim)

@@ -24,7 +24,8 @@ if TYPE_CHECKING:
     from bayesreg.model.recipes.recipe import Recipe
 
 # The nodes at which an average is found in order to interpolate it, and the relative error allowed.
-_NODES, _TOLERANCE = 24, 1e-5
+_NODES = 24
+_TOLERANCE = 1e-5
 _RANGES = {"identity": None, "log": (0.0, np.inf)}
 
 
@@ -34,7 +35,8 @@ def describe(draws: np.ndarray, probs: np.ndarray, interpolate: bool = True) -> 
     ``draws`` is (rows, draws), and gets reordered in place. ``probs`` are the quantiles'
     probabilities. Unless it may ``interpolate``, each quantile is one of the draws.
     """
-    count, mean = draws.shape[1], draws.mean(axis=1)
+    count = draws.shape[1]
+    mean = draws.mean(axis=1)
     centred = draws - mean[:, None]
     sd = np.sqrt(np.vecdot(centred, centred) / (count - 1))
     at, part = np.divmod(probs * (count - 1), 1) if interpolate else (np.ceil(probs * count) - 1, 0)
@@ -130,7 +132,8 @@ class Number(Kind):
         """
         if len(shifts) < 1.5 * _NODES or not self.family.smooth or self.mean_shape:
             return average(shifts)
-        middle, half = (shifts.max(axis=0) + shifts.min(axis=0)) / 2, np.ptp(shifts, axis=0) / 2
+        middle = (shifts.max(axis=0) + shifts.min(axis=0)) / 2
+        half = np.ptp(shifts, axis=0) / 2
         nodes = chebyshev.chebpts1(_NODES)
         with np.errstate(all="ignore"):
             known = average(middle + half * nodes[:, None])

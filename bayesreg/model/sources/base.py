@@ -156,7 +156,8 @@ class InMemory(RowSource):
     @property
     def table(self) -> pd.DataFrame:
         """The rows of ``frame``, with the columns outside the model too if those are known."""
-        whole, frame = self.original, self.frame
+        whole = self.original
+        frame = self.frame
         if whole is None or len(whole) == len(frame):
             return frame if whole is None else whole
         if whole.index.is_unique:

@@ -50,7 +50,8 @@ def as_stored(table: Any) -> Any:
         return table
     changed = {}
     for node in _steps(table, "ReadParquet"):
-        about, read = node._dataset_info, _unordered(node)
+        about = node._dataset_info
+        read = _unordered(node)
         encoded = set(merely_encoded(about["schema"])) & set(read)
         for name, categories in columns.items():
             if name in (about.get("partition_names") or ()):

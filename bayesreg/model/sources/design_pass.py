@@ -186,7 +186,8 @@ class DesignPass:
 
     def shortcut(self, partitions: Partitions) -> Recipe | None:
         """Learn the encoding from the first partition; None if later rows could change it."""
-        asked, formula = self.asked, self.asked.formula
+        asked = self.asked
+        formula = self.asked.formula
         numbers = all(asked.frame[name].dtype.kind in "biuf" for name in formula.predictors)
         if self.stateful or asked.functions or "C" in formula.calls or not numbers:
             return None

@@ -89,7 +89,8 @@ class Partitioned(RowSource):
 
     def map(self, each: Callable[[Rows], Any], empty: Callable[[], Any]) -> Any:
         """A lazy Dask table of what ``each`` gives row by row; ``empty`` gives its header."""
-        reader, kept = self.reader, self._row_filter()
+        reader = self.reader
+        kept = self._row_filter()
 
         def by_pieces(part: pd.DataFrame) -> Any:
             """The table of one partition, encoded a piece at a time; None if it has no rows."""
@@ -116,7 +117,8 @@ class Partitioned(RowSource):
 
     def _sample(self, columns: Sequence[str]) -> InMemory:
         """A simple random sample of the rows, which includes these extra ``columns``."""
-        names, kept = list(dict.fromkeys([*self.reader.columns, *columns])), self._row_filter()
+        names = list(dict.fromkeys([*self.reader.columns, *columns]))
+        kept = self._row_filter()
         prepare = self.reader.recipe.observation.prepare
         reservoir, counts = Partitions.of(self.table, names).scan(
             "Drawing a subsample",

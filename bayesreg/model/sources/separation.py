@@ -30,7 +30,8 @@ def _margins(family: BaseFamily, direction: np.ndarray, rows: Rows) -> np.ndarra
 
     It is negative for a row on the wrong side, whose likelihood falls in the end along it.
     """
-    step, y = rows.x @ direction, rows.response
+    step = rows.x @ direction
+    y = rows.response
     most = family.support(rows.known)[1]
     return np.minimum(np.where(y > 0, step, np.inf), np.where(y < most, -step, np.inf))
 
@@ -51,7 +52,9 @@ def search(
     ``whole`` summarises the table, and ``scan`` makes a pass over it. None if a few passes leave
     the question open.
     """
-    reader, frame, rows = sample.reader, sample.frame, sample.rows
+    reader = sample.reader
+    frame = sample.frame
+    rows = sample.rows
     if not reader.family.separable():
         return None
     if len(rows) == whole.rows:
@@ -65,7 +68,8 @@ def search(
         return Reservoir.of(np.concatenate(keys), part)
 
     for _ in range(_ROUNDS):
-        moments, direction = Moments.of(rows), None
+        moments = Moments.of(rows)
+        direction = None
         if len(moments.null) > len(whole.null):
             key = partial(_rank_gains, moments.null / norms(moments.r[:-1, :-1]))
         elif (direction := find_direction(reader.family, rows)) is None:

@@ -43,7 +43,8 @@ def stateful_calls(formula: Formula, label_sources: Collection[Source]) -> dict[
     One that needs a whole column at once is refused.
     ``label_sources`` are read as labels, so no such call may be inside them.
     """
-    own, by_call = formula.functions, {}
+    own = formula.functions
+    by_call = {}
     for source, expression in parsed(formula).items():
         tree = expression.tree
         # These are evaluated in the very pass that learns the transforms.
@@ -55,7 +56,8 @@ def stateful_calls(formula: Formula, label_sources: Collection[Source]) -> dict[
             why = "a transform, a factor or a response of labels is made from its result"
             raise _refuse(node, why, "Compute that column in the table first.")
         for node in _calls(tree, own, STATEFUL):
-            call, name = ast.unparse(node), ast.unparse(node.func)
+            call = ast.unparse(node)
+            name = ast.unparse(node.func)
             keywords = {keyword.arg for keyword in node.keywords}
             if not node.args:
                 raise BayesRegError(f"{call} needs a column as its first argument.")

@@ -25,9 +25,12 @@ from bayesreg.data.rows import Rows
 from bayesreg.model.families import links
 from bayesreg.model.terms.nonlinear import Nonlinear, name_of, names_in, operands
 
-_CANDIDATES, _REFINED, _SCANNED_ROWS = 6000, 24, 200
+_CANDIDATES = 6000
+_REFINED = 24
+_SCANNED_ROWS = 200
 # An optimum this far below the best, in log-likelihood, holds no mass; within the second it ties.
-_RIVAL, _TIED = 12.0, 1e-3
+_RIVAL = 12.0
+_TIED = 1e-3
 _MOST_OPTIMA = 4
 # A parameter whose standard error the others inflate by more than this is not told apart from them.
 _MOST_INFLATION = 300.0
@@ -78,12 +81,14 @@ def _plausible_values(columns: np.ndarray, rng: np.random.Generator) -> np.ndarr
     """Candidates for one parameter: a column's values or spreads, their inverses, or any size."""
 
     def log_uniform(low: float, high: float) -> np.ndarray:
+        """Random sizes between two bounds, uniform in their logs."""
         return np.exp(rng.uniform(np.log(low), np.log(high), _CANDIDATES))
 
     pools = [log_uniform(0.1, 10)] * 2 + [log_uniform(1e-8, 1e8)]
     for column in (column[np.isfinite(column)] for column in columns.T):
         if len(column) and (sd := column.std()):
-            values, sizes = rng.choice(column, _CANDIDATES), sd * log_uniform(0.01, 10)
+            values = rng.choice(column, _CANDIDATES)
+            sizes = sd * log_uniform(0.01, 10)
             values += rng.normal(0, 0.1, _CANDIDATES) * np.minimum(np.abs(values), sd)
             pools += [values, sizes, 1 / sizes, 1 / values]
             pools.append(
@@ -110,7 +115,8 @@ class CurveFit:
     @cached_property
     def designs(self) -> dict[str, tuple[np.ndarray, Any, slice]]:
         """Each inner parameter's fixed columns, its offset, and its part of the coefficients."""
-        designs, end = {}, 0
+        designs = {}
+        end = 0
         for name in self.links:
             own = self.rows.fixed(name)
             part = slice(end, end := end + own.x.shape[1])
@@ -161,6 +167,7 @@ class CurveFit:
                 values[name] = abs(values[name]) if link == "log" else rng.random(_CANDIDATES)
 
         def curves(**changes: Any) -> np.ndarray:
+            """The curve as candidates by rows, with some parameters set to other values."""
             each = {name: np.reshape(value, (-1, 1)) for name, value in (values | changes).items()}
             return self.term.curve(self.data.T, each) + np.zeros((_CANDIDATES, len(self.data)))
 
@@ -198,9 +205,11 @@ class CurveFit:
     def refine(self, start: np.ndarray) -> Optimum:
         """The optimum that Levenberg-Marquardt reaches from ``start``."""
         # MINPACK needs as many residuals as coefficients, and takes its steps relative to each.
-        padding, steps = np.zeros(len(start)), self.steps(start)
+        padding = np.zeros(len(start))
+        steps = self.steps(start)
 
         def errors(moves: np.ndarray) -> np.ndarray:
+            """The residuals after these relative moves from ``start``, made finite for MINPACK."""
             found = self.errors(self.curve(start + steps * (moves - 1)))
             return np.append(np.nan_to_num(found, nan=1e100).clip(-1e100, 1e100), padding)
 
@@ -242,7 +251,8 @@ class CurveFit:
         from the ``given`` values, and then it is the only one. Otherwise it has the most positive
         coefficients.
         """
-        rng, few = np.random.default_rng(0), self.thinned(_SCANNED_ROWS)
+        rng = np.random.default_rng(0)
+        few = self.thinned(_SCANNED_ROWS)
         found = []
         for values in [given, {}] if given else [given]:
             starts = {tuple(self.constant(start)): None for start in few.scan(values, rng)}
@@ -269,7 +279,8 @@ class CurveFit:
 
 def _unit_sds(fit: CurveFit, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each coefficient's standard error from one row of unit noise: alone, and jointly."""
-    tangent, counts = fit.tangent(coefficients), fit.rows.counts
+    tangent = fit.tangent(coefficients)
+    counts = fit.rows.counts
     # Each formula's level and its slopes about the means, so that no origin matters.
     for x, _, part in fit.designs.values():
         if (x[:, 0] == 1).all():
@@ -287,7 +298,8 @@ def learn(fit: CurveFit, given: Mapping[str, float]) -> Nonlinear:
     """The term, with the starts and the priors' scales that these rows teach."""
     with np.errstate(all="ignore"):
         optima = fit.optima(given)
-        best, counts = optima[0].coefficients, fit.rows.counts
+        best = optima[0].coefficients
+        counts = fit.rows.counts
         curve = fit.curve(best)
         spread = max(fit.target.curve.std(), curve.std())
         size = float(np.sqrt(np.mean(np.square(curve[np.isfinite(curve)]))))
@@ -299,7 +311,8 @@ def learn(fit: CurveFit, given: Mapping[str, float]) -> Nonlinear:
         optima = list(compress(optima, [True, *isolated]))
         sds = (spread or 1.0) * np.where(ridge, _MOST_INFLATION * alone, together)
         sds = np.where(np.isfinite(sds), sds, fit.steps(best))
-    scales, starts = {}, [dict[str, list[float]]() for _ in optima]
+    scales = {}
+    starts = [dict[str, list[float]]() for _ in optima]
     for name, (x, offset, part) in fit.designs.items():
         for start, (coefficients, _) in zip(starts, optima, strict=True):
             start[name] = coefficients[part].tolist()

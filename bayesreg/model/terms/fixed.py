@@ -43,7 +43,9 @@ class Fixed(Term):
     @classmethod
     def learn(cls, formula: Formula, training: Training) -> list[Term]:
         """Learn the fixed-effect columns of a formula, such as factor codings, as one term."""
-        name, category, evaluate = formula.parameter, training.category, training.evaluate
+        name = formula.parameter
+        category = training.category
+        evaluate = training.evaluate
 
         def columns_of(terms: Terms, reserved: set[str]) -> Design:
             """The design of these terms, which must have a column."""
@@ -97,7 +99,8 @@ class Fixed(Term):
 
     def variables(self) -> list[Variable]:
         """Its one parameter vector: a coefficient for each design column."""
-        own, names = self._owner, self.design.names
+        own = self._owner
+        names = self.design.names
         role = "coef" if own == MU else "further"
         return [Variable.of(named(own, "coef"), role, (named(own, "term"), names), names)]
 
@@ -115,7 +118,8 @@ class Fixed(Term):
 
         if not self.design.names:
             return pm.math.zeros(len(columns.values))
-        model, name = pm.modelcontext(None), named(self._owner, "X")
+        model = pm.modelcontext(None)
+        name = named(self._owner, "X")
         if self.category is not None and name not in model:
             model.add_coord("column", self.design.unprefixed(self.prefix).names)
         dims = ("obs", named(self._owner, "term") if self.category is None else "column")

@@ -11,7 +11,7 @@ import pandas as pd
 
 from bayesreg.base.errors import BayesRegError, DataWarning, listing, warn
 from bayesreg.data import limits
-from bayesreg.data.formulas import design, factors
+from bayesreg.data.formulas import design
 from bayesreg.data.formulas.design import Design
 from bayesreg.data.formulas.evaluation import Evaluator
 from bayesreg.data.formulas.factors import Factor
@@ -19,6 +19,7 @@ from bayesreg.data.formulas.formula import Formula, GroupSyntax
 from bayesreg.data.labels import as_name, joined, positions
 from bayesreg.data.moments import Moments
 from bayesreg.data.rows import MU, Columns, Rows
+from bayesreg.data.table import labels_of
 from bayesreg.model.priors import centring, monomials
 from bayesreg.model.priors.centred_effects import CentredEffects
 from bayesreg.model.priors.centring import Centring
@@ -40,7 +41,7 @@ _FURTHEST = 1e6
 
 def levels_of(by: tuple[str, ...], frame: pd.DataFrame) -> tuple[np.ndarray, list[str]]:
     """Each row's position among the combinations of ``by`` that occur, and their labels."""
-    coded = [factors.labels_of(frame[name]) for name in by]
+    coded = [labels_of(frame[name]) for name in by]
     if len(by) == 1:
         return coded[0]
     cells, codes = np.unique(np.column_stack([c for c, _ in coded]), axis=0, return_inverse=True)
@@ -114,13 +115,16 @@ class Group(Term):
     @classmethod
     def learn(cls, formula: Formula, training: Training) -> list[Group]:
         """Build a term for each ``(x | g)`` in the formula: its columns, levels and scales."""
-        groups, name, evaluate = [], formula.parameter, training.evaluate
+        groups = []
+        name = formula.parameter
+        evaluate = training.evaluate
         moments_of = []
         for terms, by, correlated in formula.groups:
             effects = design.learn(terms, evaluate, training.sample_size, {"Intercept"})
             what = f"The number of effects per level of {':'.join(by)!r}"
             limits.enforce(len(effects.names), limits.GROUP_COLUMNS, what, "Let fewer slopes vary.")
-            moments, category = _column_moments(effects, evaluate), training.category
+            moments = _column_moments(effects, evaluate)
+            category = training.category
             moments_of.append(moments)
             spreads = np.where(moments.sd > 0, moments.sd, moments.rms)[:-1]
             own = effects.prefixed(prefix_of(name, category)), correlated and len(spreads) > 1
@@ -208,7 +212,8 @@ class Group(Term):
 
     def variables(self) -> list[Variable]:
         """Its parameters: each effect's sd, any correlations, then the effects by level."""
-        names, dim = self.design.names, (safe(f"{self.name}_level"), self.levels)
+        names = self.design.names
+        dim = (safe(f"{self.name}_level"), self.levels)
         linked = pairs(len(names)) if self.correlated else []
         return [
             *(Variable.of(f"sd({name}|{self.name})", "sd") for name in names),
@@ -218,7 +223,8 @@ class Group(Term):
 
     def add_priors(self, resolver: Resolver, variables: list[Variable]) -> None:
         """Register the priors of the sds, the LKJ correlations and the per-level effects."""
-        sds, owned = variables[: len(self.spreads)], variables[len(self.spreads) :]
+        sds = variables[: len(self.spreads)]
+        owned = variables[len(self.spreads) :]
         key = f"cor({self.prefix}{self.name})"
         if self.category is not None:
             for label in [sd.labels[0] for sd in sds] + ([key] if self.correlated else []):
@@ -239,7 +245,8 @@ class Group(Term):
                     f"{prior!r}."
                 )
         assert owned[-1].dim is not None
-        dim, owned = owned[-1].dim, [*(sds[k] for k in moved), *owned]
+        dim = owned[-1].dim
+        owned = [*(sds[k] for k in moved), *owned]
         fields: dict[str, Any] = {
             "name": self.name,
             "key_of_correlations": key,
@@ -288,7 +295,8 @@ class Group(Term):
         """Each row's columns times its level's effects, summed, in the current PyMC model."""
         import pymc as pm
 
-        model, name = pm.modelcontext(None), safe(f"{self.name}_index")
+        model = pm.modelcontext(None)
+        name = safe(f"{self.name}_index")
         level = model[name] if name in model else whole_data(name, columns.codes)
         parts = [effects[level] for effects in coefficients]
         for k in range(self.design.intercept, len(parts)):

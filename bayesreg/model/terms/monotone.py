@@ -17,6 +17,7 @@ from bayesreg.data.formulas.formula import Formula
 from bayesreg.data.formulas.specials import Special, spelling
 from bayesreg.data.labels import as_name
 from bayesreg.data.rows import Columns
+from bayesreg.data.table import labels_of
 from bayesreg.model.priors import monotone
 from bayesreg.model.priors.layout import Variable, safe
 from bayesreg.model.priors.resolver import Resolver
@@ -27,21 +28,25 @@ from bayesreg.model.terms.splines import mean_and_sd
 
 def _learn_levels(call: Special, training: Training) -> Factor:
     """The column of a call of ``mo`` as a factor, in an order never taken from the alphabet."""
-    (source,), evaluate, given = call.arguments, training.evaluate, dict(call.options).get("levels")
-    value, name = factors.value_of(source, evaluate), spelling(source)
+    (source,) = call.arguments
+    evaluate = training.evaluate
+    given = dict(call.options).get("levels")
+    value = factors.value_of(source, evaluate)
+    name = spelling(source)
     value = value if isinstance(value, Coded) else Coded(value)
     coded = Coded(value.values, levels=value.levels if given is None else list(given))
     labelled = getattr(coded.values, "dtype", None) == "category"
     if not labelled and factors.numeric(coded.values, name, evaluate.frame.index)[0].shape[1] > 1:
         raise BayesRegError(f"In {call}, {name} must give one column.")
-    seen = factors.labels_of(coded.values)[1]
+    seen = labels_of(coded.values)[1]
     if labelled and coded.levels is None and coded.values.name not in training.ordered:
         raise BayesRegError(
             f"{call} needs an order, and the levels of {name} are unordered: {listing(seen)}. "
             f"Make it an ordered categorical, or list them from lowest to highest, as in "
             f"mo({name}, levels=[...])."
         )
-    what, remedy = f"The number of levels in {call}", f"Merge some, or write s({name})."
+    what = f"The number of levels in {call}"
+    remedy = f"Merge some, or write s({name})."
     limits.enforce(len(seen), limits.MONOTONE_LEVELS, what, remedy)
     if len(seen) < 3:
         raise BayesRegError(
@@ -80,7 +85,8 @@ class Monotone(Call):
     @classmethod
     def learn_state(cls, call: Special, training: Training) -> dict[str, Any]:
         """Learn the ordered levels, and the mean and sd of their ranks scaled to [0, 1]."""
-        factor, counts = _learn_levels(call, training), training.evaluate.weights
+        factor = _learn_levels(call, training)
+        counts = training.evaluate.weights
         levels = list(factor.levels or ())
         score = factor.values(training.evaluate) / (len(levels) - 1)
         mean, sd = map(float, mean_and_sd(score, counts))

@@ -81,6 +81,7 @@ def _finite_gradient() -> Any:
     from pytensor.compile.builders import OpFromGraph
 
     def pullback(inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
+        """The incoming gradient, with 0 wherever it is not finite."""
         (gradient,) = cotangents
         return [pt.where(pt.isnan(gradient) | pt.isinf(gradient), 0.0, gradient)]
 
@@ -106,6 +107,7 @@ class Nonlinear(Call):
 
     @classmethod
     def learn(cls, formula: Formula, training: Training) -> list[Term]:
+        """The curve that the builder gave, once any transform in it has learned from the rows."""
         terms = [term for term in formula.given if isinstance(term, cls)]
         for term in terms:
             term.encode(training.evaluate, 0)  # A transform in it learns here.
@@ -113,7 +115,7 @@ class Nonlinear(Call):
 
     @classmethod
     def check(cls, call: Special) -> None:
-        pass
+        """Accept any call, since no formula can write this term."""
 
     @cached_property
     def tree(self) -> ast.expr:
@@ -125,6 +127,7 @@ class Nonlinear(Call):
         """The largest parts of the curve that read columns and no parameter: its data."""
 
         def parts(node: ast.expr) -> Iterator[tuple[ast.expr, Source]]:
+            """Each largest subexpression that reads no parameter, with its `Source`."""
             if (names := names_in(node)) and names.isdisjoint(self.state["links"]):
                 yield node, Source(name_of(node) or ast.unparse(node), bool(name_of(node)))
             else:
@@ -140,6 +143,7 @@ class Nonlinear(Call):
 
     @property
     def inner(self) -> dict[str, Parameter]:
+        """The curve's parameters by name, each with its link and its default priors' scales."""
         scales = self.state["scales"]
         return {
             name: Parameter(name, float, 1.0, link, *scales.get(name, ()))
@@ -148,6 +152,7 @@ class Nonlinear(Call):
 
     @property
     def link(self) -> str:
+        """The link under which the curve is mu."""
         return self.state["link"]
 
     @property
@@ -157,14 +162,17 @@ class Nonlinear(Call):
 
     @property
     def starts(self) -> list[dict[str, list[float]]]:
+        """Each parameter's coefficients at each least-squares optimum, the best first."""
         return self.state["starts"]
 
     @property
     def factors(self) -> tuple[Factor, ...]:
+        """The columns, and the expressions of columns, that the curve reads."""
         return tuple(Factor(source, ("",)) for source in self.sources)
 
     @property
     def call(self) -> Special:
+        """The term as a call of all its `sources`, which is how a formula records it."""
         return Special(self.name, tuple(self.sources))
 
     def add_priors(self, resolver: Resolver, variables: list[Variable]) -> None:
@@ -179,14 +187,17 @@ class Nonlinear(Call):
             resolver.scale_priors[f"{name}~Intercept"] = prior
 
     def describe(self) -> list[str]:
+        """The curve's text, for the model's printed equation."""
         return [self.source.text]
 
     def using(self, sources: Collection[Source]) -> None:
+        """Refuse to cut the curve down to some columns, since it is no sum of parts."""
         raise NotImplementedError("A curve is not a sum of parts, so its rows are encoded whole.")
 
     def encode(self, evaluate: Any, position: int) -> Columns:
         """Its `sources` side by side. An infinity, such as the log of a dose of 0, is allowed."""
-        frame, data = evaluate.frame, np.empty((len(evaluate.frame), len(self.sources)))
+        frame = evaluate.frame
+        data = np.empty((len(evaluate.frame), len(self.sources)))
         for k, (text, is_column) in enumerate(self.sources):
             value = frame[text] if is_column else evaluate(text)
             if hasattr(value, "index"):
@@ -205,6 +216,7 @@ class Nonlinear(Call):
         """The curve from a value of each of its `sources` and parameters, in NumPy or PyTensor."""
 
         def value(node: ast.expr) -> Any:
+            """The value of one node of the curve's syntax tree."""
             if node in self.inputs:
                 return data[self.sources.index(self.inputs[node])]
             if name := name_of(node):
@@ -238,7 +250,8 @@ class Nonlinear(Call):
 
     def eta(self, curve: np.ndarray) -> np.ndarray:
         """The family's predictor; NaN where the curve leaves the range of mu."""
-        link, family_link = self.link, self.state["family_link"]
+        link = self.link
+        family_link = self.state["family_link"]
         if link == family_link:
             return curve
         eta = links.forward(family_link, links.inverse(link, curve))
@@ -250,13 +263,15 @@ class Nonlinear(Call):
             return self.eta(self.curve(data.T[..., None], parameters).astype(float))
 
     def symbolic(self, columns: Columns, coefficients: list[Any]) -> Any:
+        """The family's linear predictor in PyTensor, from each parameter's value in each row."""
         import pymc as pm
         import pytensor.tensor as pt
 
         data = [pm.Data(f"curve_{k}", x, dims="obs") for k, x in enumerate(columns.values.T)]
         vectors = (_finite_gradient()(value.astype("float64")) for value in coefficients)
         curve = self.curve(data, dict(zip(self.inner, vectors, strict=True)), pt)
-        link, family_link = self.link, self.state["family_link"]
+        link = self.link
+        family_link = self.state["family_link"]
         if link == family_link:
             return curve
         mu = links.symbolic_inverse(link, curve)

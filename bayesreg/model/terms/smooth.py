@@ -101,10 +101,13 @@ class Smooth(Call):
     def learn_state(cls, call: Special, training: Training) -> dict[str, Any]:
         """Learn the spline basis, its column means and any ``by`` levels, as JSON."""
         evaluate = training.evaluate
-        x, counts = _predictor_values(call, evaluate), evaluate.weights
+        x = _predictor_values(call, evaluate)
+        counts = evaluate.weights
         counts = np.ones(len(x)) if counts is None else counts
         period = smooth_options.period_of(call, x)
-        k, levels, unit = smooth_options.size(call, x, period, training.sample_size), None, None
+        k = smooth_options.size(call, x, period, training.sample_size)
+        levels = None
+        unit = None
         if call.by is not None and factors.has_levels(call.by, evaluate):
             levels = factors.learn(call.by, evaluate, training.sample_size).levels
         elif call.by is not None:
@@ -115,7 +118,8 @@ class Smooth(Call):
         count = len(levels) if levels else 1
         width = count * (k - 1)
         earlier = sum(term.spline_width for term in training.before)
-        what, remedy = f"With {call}, the number of basis columns", "Lower k, or use fewer curves."
+        what = f"With {call}, the number of basis columns"
+        remedy = "Lower k, or use fewer curves."
         limits.enforce(earlier + width, limits.SMOOTH_COLUMNS, what, remedy)
         limits.enforce_design(len(x), width)
         spline = Spline.learn(x, counts, k, period)
@@ -137,7 +141,8 @@ class Smooth(Call):
         self, terms: Sequence[Term], formula: Formula, evaluate: Evaluator
     ) -> Smooth:
         """The smooth without the straight columns that other ``terms`` of its formula span."""
-        held, read = [], set[str]()
+        held = []
+        read = set[str]()
         for term in terms:
             if (
                 term.parameter == self.parameter
@@ -168,7 +173,8 @@ class Smooth(Call):
     @cached_property
     def call(self) -> Special:
         """The parsed call, such as ``s(x, by=g, k=5)``, rebuilt from what was stored."""
-        more, by = (Source(*source) for source in self.state["more"]), self.state["by"]
+        more = (Source(*source) for source in self.state["more"])
+        by = self.state["by"]
         call = Special(self.name, (self.source, *more), by and Source(*by))
         return call.with_options(**self.state["options"])
 
@@ -180,13 +186,16 @@ class Smooth(Call):
     @cached_property
     def by_levels(self) -> Factor | None:
         """The factor whose levels have a curve each."""
-        by, levels = self.call.by, self.state["levels"]
+        by = self.call.by
+        levels = self.state["levels"]
         return Factor(by, (), tuple(levels)) if by and levels else None
 
     @cached_property
     def curves(self) -> tuple[Curve, ...]:
         """Its curves: one, or one for each level of a factor ``by``."""
-        levels, curves, start = self.state["levels"] or [None], [], 0
+        levels = self.state["levels"] or [None]
+        curves = []
+        start = 0
         for level, means, kept in zip(levels, self.state["means"], self.state["kept"], strict=True):
             label = self.label if level is None else f"{self.label}[{as_name(level)}]"
             straight = sum(k <= self.spline.straight for k in kept)
@@ -251,9 +260,11 @@ class Smooth(Call):
         """The columns of ``curves`` side by side at the predictors ``x``, with ``by`` applied."""
         limits.enforce_design(len(x), width := curves[-1].at.stop)
         if self.by_levels is None:
-            by, columns = self.call.by, self.columns_of(curves[0], x)
+            by = self.call.by
+            columns = self.columns_of(curves[0], x)
             return columns if by is None else columns * one_column(by, evaluate)[:, None]
-        level, columns = self.by_levels.values(evaluate), np.zeros((len(x), width))
+        level = self.by_levels.values(evaluate)
+        columns = np.zeros((len(x), width))
         for k in np.unique(level):
             columns[level == k, curves[k].at] = self.columns_of(curves[k], x[level == k])
         return columns
@@ -282,7 +293,8 @@ class Smooth(Call):
     def add_priors(self, resolver: Resolver, variables: list[Variable]) -> None:
         """Register the priors of each curve's smoothing sd and basis coefficients."""
         mean, sd = self.state["unit"] or (0.0, 1.0)
-        size, count = float(np.hypot(mean, sd)), len(self.curves)
+        size = float(np.hypot(mean, sd))
+        count = len(self.curves)
         unit = resolver.scales.part(self.parameter).spread / size
         for curve, scale, basis in zip(self.curves, variables, variables[count:], strict=False):
             plain = (label.removeprefix(self.prefix) for label in (curve.label, self.label))

@@ -23,7 +23,8 @@ _INSTEAD = {
 
 def check(call: Special) -> None:
     """Refuse the arguments and options of a call of ``s`` that are wrong whatever the data."""
-    options, count = dict(call.options), len(call.arguments)
+    options = dict(call.options)
+    count = len(call.arguments)
     if count > 2 or len(set(call.sources)) < len(call.sources):
         raise BayesRegError(
             f"{call} cannot be fitted: a smooth takes one column, or two different ones for a "
@@ -35,7 +36,8 @@ def check(call: Special) -> None:
             f"{call} has the unknown option {strange[0]}=; s takes k=, by=, cyclic= and period=. "
             f"{hint}"
         )
-    k, period = options.get("k", DEFAULT_K[count]), options.get("period")
+    k = options.get("k", DEFAULT_K[count])
+    period = options.get("period")
     if not isinstance(k, int | float) or not k >= count + 2 or k % 1:
         raise BayesRegError(f"In {call}, k must be a whole number, {count + 2} or more; got {k!r}.")
     limits.enforce(k, limits.SMOOTH_K, f"In {call}, k", "Use a smaller one.")
@@ -73,13 +75,16 @@ def size(call: Special, x: np.ndarray, period: float | None, sample_size: float)
 
     By default k is at most the number of distinct values, and two thirds of the sample size.
     """
-    options, dimensions = dict(call.options), x.shape[1]
-    count, names = len(splines.distinct(x, period)), [*map(spelling, call.arguments)]
+    options = dict(call.options)
+    dimensions = x.shape[1]
+    count = len(splines.distinct(x, period))
+    names = [*map(spelling, call.arguments)]
     for name, column in zip(names, x.T, strict=True):
         own = count if dimensions == 1 else len(splines.distinct(column[:, None]))
         if own < (3 if "k" in options or dimensions > 1 else FEWEST_VALUES):
             other = f"C({name}) for a factor, mo({name}) for rising or falling steps, or {name}"
-            values, within = "values" if own > 1 else "value", " in a period" if period else ""
+            values = "values" if own > 1 else "value"
+            within = " in a period" if period else ""
             raise BayesRegError(
                 f"{name} has {own} distinct {values}{within}, "
                 f"which is too few for {call}. Write {other if own > 2 else name} by itself"

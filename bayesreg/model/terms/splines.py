@@ -16,7 +16,8 @@ from scipy import linalg, special
 # The knots for each dimension, which stand for the distinct values.
 _KNOTS = 200
 # Values closer than this many sds are one value, and a penalty below this share is rounding error.
-_RESOLUTION, _RESOLVED = 1e-8, 1e-14
+_RESOLUTION = 1e-8
+_RESOLVED = 1e-14
 _BLOCK = 512
 
 
@@ -41,7 +42,8 @@ def distinct(x: np.ndarray, period: float | None = None) -> np.ndarray:
     """The different rows of ``x``, in order. On a circle, they are shares of the period."""
     if period is not None:
         return np.unique((x / period % 1 / _RESOLUTION).round() % (1 / _RESOLUTION), axis=0)
-    low, span = x.min(axis=0), np.ptp(x, axis=0)
+    low = x.min(axis=0)
+    span = np.ptp(x, axis=0)
     cells = ((x - low) / np.where(span > 0, span, 1) / _RESOLUTION).round().astype(np.int64)
     keys = cells @ (round(1 / _RESOLUTION) + 1) ** np.arange(x.shape[1])[::-1]
     return x[np.unique(keys, return_index=True)[1]]
@@ -124,7 +126,8 @@ class Spline:
             blocks = np.array_split(points, len(x) // _BLOCK + 1)
             return np.hstack([points, np.vstack([*map(self._penalised_columns, blocks)])])
         inside = points[:, 0].clip(self.knots[0, 0], self.knots[-1, 0])
-        curved, beyond = self._cubic_spline(inside), inside != points[:, 0]
+        curved = self._cubic_spline(inside)
+        beyond = inside != points[:, 0]
         curved[beyond] += self._cubic_spline(inside[beyond], 1) * (points - inside[:, None])[beyond]
         return np.hstack([points, curved])
 
@@ -134,7 +137,8 @@ def _thin_plate_weights(knots: np.ndarray, k: int) -> np.ndarray:
 
     The curved columns that they give are orthogonal at the knots, the largest first.
     """
-    radial, flat = _radial(knots, knots), _with_constant(knots)
+    radial = _radial(knots, knots)
+    flat = _with_constant(knots)
     values, vectors = np.linalg.eigh(radial)
     kept = vectors[:, np.argsort(-np.abs(values))[:k]]
     # Combinations that cancel far away, so that the spline goes on straight.

@@ -19,7 +19,9 @@ from bayesreg.posterior.censoring.product_limit import events_and_risk_sets
 
 # A split needs this chi-square, which is rare by chance even after the search for the best one.
 _LEAST_CHI_SQUARE = 16.0
-_LEAST_LEAF, _MOST_DEPTH, _PIECES = 20, 6, 8
+_LEAST_LEAF = 20
+_MOST_DEPTH = 6
+_PIECES = 8
 
 
 class _FollowUp(NamedTuple):
@@ -134,7 +136,8 @@ def draw_limits(
         follow_up = _FollowUp(y, censored, start)
         columns = np.column_stack([columns, start])
         if since.log_likelihood() > follow_up.log_likelihood():
-            origin, follow_up = start, since
+            origin = start
+            follow_up = since
     columns = (columns - columns.mean(axis=0)) / (columns.std(axis=0) + 1e-300)
     limits = np.empty(len(y))
     for at in _tree_leaves(follow_up, columns, levels):

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-_STEPS, _TOLERANCE = 500, 1e-5
+_STEPS = 500
+_TOLERANCE = 1e-5
 
 
 class Curve(NamedTuple):

@@ -49,7 +49,9 @@ class CensoringScheme:
         self.above = -np.inf
         zeros = np.zeros(len(y), bool)
         if not left.any() and (small := _below_detection(y, least, most)).any():
-            left, self.above, zeros = small, y[small][0], y < y[small][0]
+            left = small
+            self.above = y[small][0]
+            zeros = y < y[small][0]
         if not len(closed := np.flatnonzero(~right & ~left)):  # Each row was looked at once.
             self.low = self.high = y
             self.start = self.width = np.zeros(len(y))

@@ -24,7 +24,8 @@ from bayesreg.posterior.effects.slopes import differentiate
 from bayesreg.posterior.prediction.population_predictor import PopulationPredictor
 
 # The most values of a column, and the most cells of changed columns, that share one pass.
-_MOST_VALUES, _MOST_CELLS = 1024, 1 << 24
+_MOST_VALUES = 1024
+_MOST_CELLS = 1 << 24
 # How often the step of a design's derivative may shrink.
 _TRIES = 10
 
@@ -89,7 +90,9 @@ class AdditiveAverager(Averager):
         of what they add to the linear predictor if that is the same in every row. One pass over the
         rows serves them all.
         """
-        predictor, mean, (name,) = self.predictor, self.predictor.mean_function, own.parameters
+        predictor = self.predictor
+        mean = self.predictor.mean_function
+        (name,) = own.parameters
 
         def predictions(block: Rows) -> Iterator[np.ndarray]:
             """The predictions of a block of rows, after each change in turn."""
@@ -204,7 +207,8 @@ class AdditiveAverager(Averager):
         changes = {name: _take(s, self.at) for name, s in slopes.items() if isinstance(s, Rows)}
         if not changes:
             return {}
-        predictor, parameters = self.predictor, self.rows.parameters
+        predictor = self.predictor
+        parameters = self.rows.parameters
         varying = {name: one for name, one in changes.items() if len(one) > 1 or one.groups}
 
         def of_block(block: Rows) -> np.ndarray:

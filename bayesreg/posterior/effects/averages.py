@@ -26,7 +26,8 @@ from bayesreg.posterior.prediction.predictor import rows_where
 _FEWEST_FOR_SHORTCUTS = 2000
 # The steps of a difference quotient are chosen under this many draws, in this many tries. After
 # more tries, the difference of two predictions would be lost to rounding.
-_STEP_DRAWS, _TRIES = 8, 5
+_STEP_DRAWS = 8
+_TRIES = 5
 
 # How to differentiate in a column of the table. An array, of 2 by rows, has the column's values on
 # either side of a difference quotient. `Rows` have the derivatives of the design's columns, for the
@@ -62,7 +63,9 @@ class Averager:
 
     def __init__(self, query: Query, frame: pd.DataFrame) -> None:
         """Encode ``frame`` with normalised weights; an error if the average is infinite."""
-        self.query, self.spec, self.frame = query, query.spec, frame
+        self.query = query
+        self.spec = query.spec
+        self.frame = frame
         self.at: Any = slice(None)
         rows = self.spec.recipe.encode(frame, response=False, only=query.only)
         self.spec.family.check_known(rows.known, rows.index)
@@ -84,7 +87,9 @@ class Averager:
             return
         for at in every:
             part = copy.copy(self)
-            part.at, part.frame, part.rows = at, self.frame.iloc[at], _as_shares(self.rows.take(at))
+            part.at = at
+            part.frame = self.frame.iloc[at]
+            part.rows = _as_shares(self.rows.take(at))
             if len(at) < _FEWEST_FOR_SHORTCUTS:
                 part._shortcuts = None
             yield part
@@ -116,7 +121,8 @@ class Averager:
         rows = self.rows.take(at)
         terms = {(columns.parameter, columns.term): columns for columns in rows.terms}
         for new in self._columns(name, value, at).terms:
-            key, values = (new.parameter, new.term), new.values
+            key = (new.parameter, new.term)
+            values = new.values
             if new.which is not None:
                 values = terms[key].values.copy(order="K")
                 values[:, new.which] = new.values
@@ -227,7 +233,8 @@ class Averager:
 
         The result stays in its range, such as 0 to 1 for a probability.
         """
-        response, parameter = self.spec.response, self.query.parameter
+        response = self.spec.response
+        parameter = self.query.parameter
         link = self.predictor.mean_function.link_of[parameter or MU]
         bounds = response.range_of_average(link, parameter)
         return response.normalised_means(self._with_noise(draws, self._by_row(rows), bounds))

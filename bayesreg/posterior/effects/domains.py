@@ -14,7 +14,8 @@ from bayesreg.model.spec import Spec
 from bayesreg.posterior.effects.population import Population
 
 # Each group takes a pass over the rows, so only the largest are looked at.
-_MOST_GROUPS, _FEWEST_ROWS = 50, 10
+_MOST_GROUPS = 50
+_FEWEST_ROWS = 10
 _ERRORS = 3
 
 

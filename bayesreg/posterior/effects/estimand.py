@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.base.errors import BayesRegError, listing
-from bayesreg.data.formulas.factors import Factor, labels_of
+from bayesreg.data.formulas.factors import Factor
 from bayesreg.data.labels import parts_of, positions
+from bayesreg.data.table import labels_of
 from bayesreg.model.recipes.recipe import Only
 from bayesreg.model.spec import Spec
 from bayesreg.model.terms import Group
@@ -149,7 +150,8 @@ def of(query: Query, at: Collection[str]) -> Estimand:
     With groups="population", a term keeps its fitted effects if ``by`` and ``at`` name all its
     columns, and is otherwise integrated out.
     """
-    spec, groups = query.spec, query.groups
+    spec = query.spec
+    groups = query.groups
     terms = {k: term for k, term in spec.recipe.group_terms.items() if term.parameter in query.only}
     if groups != POPULATION:
         return Estimand(terms, {}, {}) if groups else Estimand({}, {}, terms)

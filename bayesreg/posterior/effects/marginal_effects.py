@@ -111,7 +111,8 @@ def _rows_over_range(averager: Averager, name: str, learned: ColumnValues) -> pd
 
 def _plan_change(averager: Averager, name: str, values: Any, ratio: bool) -> _Change:
     """Decide what a column's effect compares: given values, levels, a slope, or two quartiles."""
-    spec, factors = averager.spec, averager.query.readers[name]
+    spec = averager.spec
+    factors = averager.query.readers[name]
     levels = _own_levels(spec, factors)
     labelled = spec.recipe.kinds[name]
     learned = _training_values(averager, name, levels if values is None else values)
@@ -176,7 +177,8 @@ def _ratios(spec: Spec, pairs: np.ndarray, labels: list[str], on_mean: bool) -> 
 
     ``pairs`` is subgroups by effects by (numerator, denominator), with draws last.
     """
-    above, below = pairs[:, :, 0], pairs[:, :, 1]
+    above = pairs[:, :, 0]
+    below = pairs[:, :, 1]
     unsure = (below.min(axis=-1) <= 0) & (below.max(axis=-1) >= 0)
     if len(at := np.unique(np.nonzero(unsure)[1])):
         warn(
@@ -243,7 +245,8 @@ def effects(
 
     This computes ``Fit.effects``; the other ``options`` are those of `Query`.
     """
-    spec, ratio = posterior.spec, kind == "ratio"
+    spec = posterior.spec
+    ratio = kind == "ratio"
     check_choice("kind", kind, ("difference", "ratio"))
     names = _columns_asked(spec, name, parameter)
     if values is not None and len(names) > 1:

@@ -53,7 +53,8 @@ def means_at(query: Query, settings: Mapping[str, list[Any]]) -> tuple[np.ndarra
     Returns an array of combinations by subgroups, with draws last, and the encoded rows of the last
     combination.
     """
-    spec, means = query.spec, []
+    spec = query.spec
+    means = []
     for values in product(*settings.values()):
         frame = query.people.frame
         if settings:
@@ -78,7 +79,8 @@ def averages(posterior: Posterior, at: Any, parameter: str | None, **options: An
         warn_of_unseen_tail(posterior, rows, "averages of")
         if not settings and not query.estimand.zeroed:
             domains.warn_of_missed_groups(spec, query.people, means[0])
-    index, groups = None, query.people.groups
+    index = None
+    groups = query.people.groups
     if settings:
         taken = [] if groups is None else groups.names
         names = [f"at {name}" if name in taken else name for name in settings]

@@ -52,7 +52,8 @@ def _checked_weights(sample: InMemory, weights: Any) -> np.ndarray:
     column = _column(sample, weights, "weights")
     name = str(column.name)
     values = table.numbers(table.select(column.to_frame(name), [name])[name], " to be weights")
-    claim, hint = f"The weights ({name!r}) must be finite and 0 or more", "Correct or drop them."
+    claim = f"The weights ({name!r}) must be finite and 0 or more"
+    hint = "Correct or drop them."
     table.require(np.isfinite(values) & (values >= 0), values, column.index, claim, hint)
     return values / (values.max() or 1.0)  # So that no sum overflows.
 
@@ -201,7 +202,8 @@ class Population:
             raise BayesRegError(
                 "Every weight in data is zero, so there are no rows to average over."
             )
-        self.frame, self.weights = sample.frame[kept], counts[kept]
+        self.frame = sample.frame[kept]
+        self.weights = counts[kept]
         self.positions = np.flatnonzero(kept)
         self.training = data is None
         self.share = sample.share if isinstance(sample, Subsample) else 1.0

@@ -49,7 +49,8 @@ class Query:
         seed: int = 0,
     ) -> None:
         """Check the options, read the rows, and decide how each random effect is treated."""
-        self.posterior, self.parameter = posterior, parameter
+        self.posterior = posterior
+        self.parameter = parameter
         self.spec = spec = posterior.spec
         self.only = only = parameters_behind(spec, parameter)
         self.groups = estimands.choice(groups, data)

@@ -20,7 +20,8 @@ def _baselines(spec: Spec) -> np.ndarray:
 
     They are the intercept, or else the columns that add up to a constant in its place.
     """
-    design, scales = spec.recipe.design, spec.scales
+    design = spec.recipe.design
+    scales = spec.scales
     whole = [
         all(design.factors[k].levels is not None and not reduced for k, reduced in product.parts)
         for product in design.products
@@ -32,7 +33,9 @@ def _baselines(spec: Spec) -> np.ndarray:
         # Without the rows, only a constant column gives itself away.
         return np.isclose(np.abs(scales.means), scales.spreads, rtol=1e-12, atol=0)
     # Regress a column of ones on X.
-    r, n, ones = moments.r[:-1, :-1], moments.n, moments.ones
+    r = moments.r[:-1, :-1]
+    n = moments.n
+    ones = moments.ones
     used = np.abs(np.linalg.lstsq(r / norms(r), ones)[0]) > 1e-6 * np.sqrt(n)
     return used & (ones @ ones > (1 - 1e-10) * n)
 

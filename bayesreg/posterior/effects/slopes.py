@@ -19,7 +19,8 @@ from bayesreg.data.formulas.factors import Factor
 from bayesreg.model.recipes.recipe import Recipe
 
 _STEP = 1e-5
-_PIECES, _ZOOMS = 16, 8
+_PIECES = 16
+_ZOOMS = 8
 _JUMPING_CALLS = ("floor", "ceil", "sign")
 _JUMPING_NODES = (ast.Compare, ast.FloorDiv, ast.Mod)
 
@@ -58,7 +59,8 @@ def _finds_jump(recipe: Recipe, factor: Factor, frame: pd.DataFrame, name: str) 
     probes = frame.iloc[
         np.random.default_rng(0).integers(len(x), size=len(low)).repeat(_PIECES + 1)
     ]
-    rises, sizes = [], []
+    rises = []
+    sizes = []
     for _ in range(_ZOOMS):
         grid = np.linspace(low, high, _PIECES + 1, axis=1)
         probes[name] = grid.ravel()
@@ -67,7 +69,8 @@ def _finds_jump(recipe: Recipe, factor: Factor, frame: pd.DataFrame, name: str) 
         steps = np.diff(values.reshape(*grid.shape, -1), axis=1) / (sizes[0] + 1e-300)
         odd = np.abs(steps - np.median(steps, axis=1, keepdims=True)).max(axis=2)
         piece = odd.argmax(axis=1)
-        low, high = grid[at, piece], grid[at, piece + 1]
+        low = grid[at, piece]
+        high = grid[at, piece + 1]
         rises.append(np.abs(steps[at, piece]).max(axis=1))
     return bool((rises[-1] > np.maximum(1e-4, rises[-2] / 2)).any())
 

@@ -54,7 +54,8 @@ class ClosedForm(Mixture):
 
         They are of a new observation if ``kind`` is "response", and otherwise of its mean.
         """
-        kept, df = self.log_weights > -30, self.df
+        kept = self.log_weights > -30
+        df = self.df
         nodes = (self.means, self.variances, self.sigmas, self.log_weights)
         heavy = ClosedForm._make([self.basis, *(values[kept] for values in nodes), df])
         weights = special.softmax(heavy.log_weights)
@@ -99,7 +100,9 @@ class ClosedForm(Mixture):
 
         Those are the rows without which sigma would move beyond the nodes.
         """
-        parts, beyond, df = [], [], self.df
+        parts = []
+        beyond = []
+        df = self.df
         for block, location, scale in self._blocks(rows, False):
             noise = self._noise(block)
             kept = np.maximum(1 - (scale / noise) ** 2, 1e-12)
@@ -140,7 +143,8 @@ def mixture_quantile(
         z = (x[at, None] - location[at]) / scale[at]
         miss = special.ndtr(z) @ weights - p
         slope = (np.exp(-0.5 * z**2) / scale[at]) @ weights / np.sqrt(2 * np.pi)
-        low[at], high[at] = np.where(miss < 0, x[at], low[at]), np.where(miss > 0, x[at], high[at])
+        low[at] = np.where(miss < 0, x[at], low[at])
+        high[at] = np.where(miss > 0, x[at], high[at])
         step = x[at] - miss / (slope + 1e-300)
         x[at] = np.where((step >= low[at]) & (step <= high[at]), step, (low[at] + high[at]) / 2)
         if not len(at := at[np.abs(miss) > 1e-8]):

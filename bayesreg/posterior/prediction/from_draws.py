@@ -50,7 +50,8 @@ def sum_over_draws(logs: np.ndarray, counts: np.ndarray) -> tuple[list[np.ndarra
 
 def joined(parts: Iterable[tuple[Any, Any]]) -> tuple[np.ndarray, Any]:
     """Merge (table, total) results of blocks of rows: stack the tables, and add the totals."""
-    tables, total = [], 0.0
+    tables = []
+    total = 0.0
     for table, own in parts:
         tables.append(table)
         total += own
@@ -77,7 +78,8 @@ class Draws:
         flat = theta.reshape(-1, theta.shape[-1])
         self.predictor = Predictor(spec, flat, seed, parameter)
         self._shape = theta.shape[:2]
-        self._log_ratio, self._shortcuts = log_ratio, shortcuts
+        self._log_ratio = log_ratio
+        self._shortcuts = shortcuts
         self.method = f"average over {len(flat):,} posterior draws"
 
     def summarise(self, rows: Rows, kind: str, prob: float) -> np.ndarray:

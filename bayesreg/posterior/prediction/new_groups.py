@@ -19,8 +19,10 @@ from bayesreg.model.families.mean_function import log_density_over_effect
 from bayesreg.model.priors.block import standard_normal
 
 # Nodes for each draw: around the integrand's peak, and from the effect's own distribution.
-_NEAR, _WIDE = 8, 3
-_ZOOMS, _AUXILIARY = 12, 8
+_NEAR = 8
+_WIDE = 3
+_ZOOMS = 12
+_AUXILIARY = 8
 
 
 def auxiliary_nodes(draws: int, seed: int, parameter: int) -> np.ndarray:
@@ -58,7 +60,8 @@ def logpdf(family: BaseFamily, rows: Rows, values: Values, sd: np.ndarray, seed:
     Without a closed form, a few nodes give each draw an unbiased value. They shift evenly from
     draw to draw, so their error all but cancels in an average, and counts in its Monte Carlo error.
     """
-    y, eta = rows.response[:, None], values[ETA]
+    y = rows.response[:, None]
+    eta = values[ETA]
     if (exact := log_density_over_effect(family, y, values, sd)) is not None:
         return exact
     centre = eta.mean(axis=1, keepdims=True)

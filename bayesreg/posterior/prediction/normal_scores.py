@@ -46,7 +46,8 @@ def of_cells(family: BaseFamily, y: Any, values: Values, rng: np.random.Generato
     tied = 0.0
     for _ in range(count):
         other = family.simulate(rng, values)
-        below, tied = below + (other < y) / count, tied + (other == y) / count
+        below = below + (other < y) / count
+        tied = tied + (other == y) / count
     return _from_ranks(below, tied, 1 / count, share)
 
 

@@ -39,7 +39,8 @@ class PopulationPredictor(Predictor):
         """Record which random-effect terms to integrate out, and which to set to zero."""
         super().__init__(spec, theta, seed, parameter)
         self._absent = {*integrated, *zeroed}
-        mean, terms = self.mean_function, spec.recipe.terms
+        mean = self.mean_function
+        terms = spec.recipe.terms
         is_mu = mean.sole_parameter(parameter) == MU
         # What is predicted may be a sum of terms, in which group effects average to zero.
         self.is_linear = spec.layout.additive and is_mu and mean.link_of[MU] == "identity"
@@ -102,7 +103,8 @@ class PopulationPredictor(Predictor):
 
     def derivatives(self, rows: Rows, values: Values) -> list[np.ndarray]:
         """The prediction's derivative in each linear predictor, as a list of rows by draws."""
-        mean, names = self.mean_function, rows.parameters
+        mean = self.mean_function
+        names = rows.parameters
         if _EFFECTS in values:
             return [mean.central_difference(self.quantity, values, name) for name in names]
         return self.response.mean_derivatives(mean, values, names, self.parameter)

@@ -58,14 +58,19 @@ class Predictor:
         self, spec: Spec, theta: np.ndarray, seed: int = 0, parameter: str | None = None
     ) -> None:
         # The spec itself is not kept, so that this can go to a worker without the training rows.
-        self.theta, self.seed, self.parameter = theta, seed, parameter
-        self.family, self.response, self.layout = spec.family, spec.response, spec.layout
+        self.theta = theta
+        self.seed = seed
+        self.parameter = parameter
+        self.family = spec.family
+        self.response = spec.response
+        self.layout = spec.layout
         self.mean_function = mean_function(spec, theta)
         self.behind_mean, self._behind_mu = (parameters_behind(spec, name) for name in (None, MU))
         self._groups: list[Any] = list(spec.recipe.group_terms)
         self._group_priors = spec.group_priors
         self._factors: dict[int, np.ndarray] = {}
-        self._alike, self._link = False, spec.link
+        self._alike = False
+        self._link = spec.link
 
     @property
     def alike(self) -> Self:

@@ -117,7 +117,8 @@ def predict(
     posterior: Posterior, new: Any, question: Question, prob: float, seed: int
 ) -> pd.DataFrame:
     """Mean, sd and interval for each row; for a Dask table, as a lazy one."""
-    spec, (kind, parameter, _) = posterior.spec, question
+    spec = posterior.spec
+    (kind, parameter, _) = question
     source = question.open(spec, new)
     prob = check_fraction("prob", prob)
     predictive: Any = predictive_of(posterior, check_seed(seed), parameter)
@@ -156,7 +157,8 @@ def predict_draws(posterior: Posterior, new: Any, question: Question, seed: int)
     """Draws as (chain, draw, obs), with a last dimension if each row has several answers."""
     from bayesreg.storage.trees import per_row
 
-    spec, (kind, parameter, _) = posterior.spec, question
+    spec = posterior.spec
+    (kind, parameter, _) = question
     source = question.open(spec, new)
     if source.out_of_core:
         raise BayesRegError(

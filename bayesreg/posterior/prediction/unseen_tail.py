@@ -24,7 +24,8 @@ def warn_of_unseen_tail(
 
     def follow_up() -> tuple[float, np.ndarray, Values] | None:
         """The largest response on record, and some rows' weights and median parameters."""
-        rows, last = asked, spec.recipe.follow_up
+        rows = asked
+        last = spec.recipe.follow_up
         if spec.source.moments is not None:
             rows = spec.source.sample_rows()
             last = rows.response.max()

@@ -26,7 +26,8 @@ _OTHER_EVENT = "count different labels as 1. Give both the same event=."
 
 def _same_index(a: Spec, b: Spec) -> bool:
     """Whether the training rows of two models have the same labels, in the same order."""
-    first, second = a.table, b.table
+    first = a.table
+    second = b.table
     if first.index.equals(second.index):
         return True
     # Arrays and polars tables have only positions; then the columns in common must vouch.
@@ -37,7 +38,8 @@ def _same_index(a: Spec, b: Spec) -> bool:
 
 def _check_same_expression(names: str, a: Spec, b: Spec) -> None:
     """Refuse two models whose formulas have different left sides, such as y and log(y)."""
-    one, other = a.recipe.response.text, b.recipe.response.text
+    one = a.recipe.response.text
+    other = b.recipe.response.text
     if one != other:
         raise BayesRegError(
             f"{names} have different responses, {one!r} and {other!r}. {_SAME_RESPONSE}"
@@ -115,7 +117,8 @@ def _check_summaries(names: str, a: Spec, b: Spec) -> None:
             f"weights. {_SAME_ROWS}"
         )
     a.response.recording.check_same_recording(b.response.recording, names)
-    first, second = a.source.moments, b.source.moments
+    first = a.source.moments
+    second = b.source.moments
     if first is None or second is None:
         warn(
             f"{names} cannot be checked for having the same rows, since a fit was saved without "

@@ -21,7 +21,8 @@ from bayesreg.numerics.logs import logsumexp
 from bayesreg.numerics.whitening import Whitening
 from bayesreg.posterior import likelihoods
 
-_NOISY, _USELESS = 0.1, 0.5
+_NOISY = 0.1
+_USELESS = 0.5
 
 
 def bridge(at_draws: np.ndarray, at_proposals: np.ndarray) -> tuple[float, float]:
@@ -66,7 +67,9 @@ def bridge_sampling(posterior: Posterior) -> Estimate:
     around = geometry.find(posterior.spec, route.density())
     if around.modes and not around.modes.covered_by_one(posterior.flat):
         return _over_modes(around.modes, posterior.seed)
-    density, whitening, (chains, draws) = around.density, around.whitening, posterior.shape
+    density = around.density
+    whitening = around.whitening
+    (chains, draws) = posterior.shape
     z = whitening.whiten(density.unconstrain(posterior.flat)).reshape(chains, draws, -1)
     size = z.shape[-1]
     early = z[:, : draws // 2].reshape(-1, size)

@@ -57,7 +57,8 @@ def _distance_from_gaussian(posterior: Posterior, mle: np.ndarray) -> dict[str, 
     Returns the ratio of sds that is furthest from 1, and the total variation distance with its
     Monte Carlo error. The family's parameters are compared on their unbounded scales.
     """
-    spec, draws = posterior.spec, posterior.flat
+    spec = posterior.spec
+    draws = posterior.flat
     layout = spec.layout
     # The information is taken along the posterior's own axes, where it is well conditioned.
     centre = layout.unbounded(mle)
@@ -170,7 +171,9 @@ def study(spec: Spec, sizes: Any, seed: int, progress: bool | None) -> pd.DataFr
 
 def verdict(table: pd.DataFrame) -> str:
     """Say in a sentence, from the table of `study`, whether Laplace may be used."""
-    ok, largest, total = table["laplace_ok"], table.index[-1], table.attrs["rows"]
+    ok = table["laplace_ok"]
+    largest = table.index[-1]
+    total = table.attrs["rows"]
     scope = f"all {total:,} rows" if largest == total else f"{largest:,} of the {total:,} rows"
     if not ok.iloc[-1]:
         more = "" if largest == total else ", or try larger sizes"

@@ -42,7 +42,8 @@ from bayesreg.posterior.scores import evidence, refitting
 _ENOUGH_DRAWS = 100
 _FEWEST_DRAWS = 10
 # Rows whose estimated k is above the first have their leverage checked against the second.
-_SUSPECT_K, _HIGH_LEVERAGE = 0.3, 0.9
+_SUSPECT_K = 0.3
+_HIGH_LEVERAGE = 0.9
 _NAME = "Leaving one row out (LOO)"
 _EFFICIENCY: WeakKeyDictionary[Posterior, float] = WeakKeyDictionary()
 
@@ -251,7 +252,8 @@ def refitted(
                 if variance * effective < 1:
                     elpd[at] = full.value - rest.value
                     effective = 1 / max(variance, 1e-300)
-                    moved, shared = 0 * moved, shared + rows.counts[at] * full.mcse
+                    moved = 0 * moved
+                    shared = shared + rows.counts[at] * full.mcse
                     own += (rows.counts[at] * rest.mcse) ** 2
             influence += rows.counts[at] * moved.ravel()
             if effective < _FEWEST_DRAWS:

@@ -16,7 +16,7 @@ from bayesreg.inference.posterior import Posterior
 from bayesreg.model import units
 from bayesreg.model.families.base import Values
 from bayesreg.numerics.metrics import Metric, crps, weighted_mean
-from bayesreg.posterior.penalised_fit import thinned
+from bayesreg.numerics.thinning import thinned
 from bayesreg.posterior.prediction import predictive_of
 from bayesreg.posterior.prediction.predictor import Predictor
 
@@ -39,7 +39,8 @@ class _Predictions:
 
     def _predictor(self, most: int | None = None) -> Predictor:
         """A predictor from up to ``most`` draws, in which unseen groups share one effect."""
-        spec, draws = self.posterior.spec, self.posterior.flat
+        spec = self.posterior.spec
+        draws = self.posterior.flat
         return Predictor(spec, thinned(draws, most) if most else draws, self.seed).alike
 
     def parameter_draws(self, most: int | None = None) -> Iterator[Values]:
@@ -56,7 +57,8 @@ class _Predictions:
         rows = self.rows
         predictor = self._predictor()
         summary = predictive_of(self.posterior, self.seed).summarise(rows, "response", self.prob)
-        y, (mean, _, lower, upper) = rows.response, summary.T
+        y = rows.response
+        (mean, _, lower, upper) = summary.T
         scores = [
             crps(predictor.replicates(predictor.values(block)), block.response)
             for block in predictor.blocks(rows)
@@ -88,7 +90,9 @@ def metrics(
     rows = sample.rows.take(kept)
     independent = independent.take(kept)
     measured = response.recording.metrics(response, _Predictions(posterior, rows, prob, seed))
-    values, se, df = {}, {}, {}
+    values = {}
+    se = {}
+    df = {}
     for name, metric in measured.items():
         values[name] = metric.value
         se[name], df[name] = response.metric_error(metric.influence, rows, independent)

@@ -43,7 +43,8 @@ def _over_sigma(prior: PriorBlock, unit: ClosedForm, near: float, rows: Rows) ->
     parts = []
     for block in rows.blocks(4 * len(u)):
         location, scale = unit.components(block, False)
-        residual, grid = block.response[:, None] - location, u
+        residual = block.response[:, None] - location
+        grid = u
         value = np.full(len(block), np.inf)
         # A row far out in the prior's tail has a narrow integrand, so halve the step as needed.
         at = np.arange(len(block))

@@ -23,16 +23,19 @@ from bayesreg.inference.posterior import Posterior
 from bayesreg.model import predictors, units
 from bayesreg.model.families.base import ETA, Values
 from bayesreg.model.spec import Spec
+from bayesreg.numerics.thinning import thinned
 from bayesreg.posterior import monte_carlo, survey_sampling
 from bayesreg.posterior.estimates import interval
-from bayesreg.posterior.penalised_fit import thinned
 from bayesreg.posterior.prediction import unseen_tail
 from bayesreg.posterior.prediction.predictor import Predictor, rows_where
 from bayesreg.posterior.scores import metrics
 
 # The rows and the draws that suffice to place the baseline, which each draw then rescales.
-_BASELINE_ROWS, _BASELINE_DRAWS = 2000, 200
-_BATCHES, _JACKKNIFE_DRAWS, _INFLUENCE_DRAWS = 50, 10, 64
+_BASELINE_ROWS = 2000
+_BASELINE_DRAWS = 200
+_BATCHES = 50
+_JACKKNIFE_DRAWS = 10
+_INFLUENCE_DRAWS = 64
 
 
 def _baseline(posterior: Posterior, rows: Rows) -> Callable[[Rows], np.ndarray]:
@@ -99,7 +102,8 @@ def _lacks_predictors(posterior: Posterior, rows: Rows) -> bool:
 
 def _checked_rows(posterior: Posterior, rows: Rows, held_out: bool) -> Rows:
     """The rows with positive weight and trials, or an error if R2 has no meaning for them."""
-    spec, family = posterior.spec, posterior.spec.family
+    spec = posterior.spec
+    family = posterior.spec.family
     rows = rows.take(metrics.with_weight(rows))
     spec.response.require_r2()
     if _is_meta_analysis(spec) and _lacks_predictors(posterior, rows):
@@ -125,7 +129,8 @@ def _r2_draws(
     identity scaled, until the fit averages zero under that draw. Any ``influence`` is filled with
     the derivative of the R2 in each row's share of the weights.
     """
-    spec, family = posterior.spec, posterior.spec.family
+    spec = posterior.spec
+    family = posterior.spec.family
     predictor = Predictor(spec, posterior.flat)
     n = rows.counts.sum()
     given = spec.response.recording.unexplained_differences(rows)
@@ -164,13 +169,15 @@ def _r2_draws(
         results = parts(block, {} if held_out else predictor.values(block), mean)
         return [np.broadcast_to(v, results[0].shape) for v in results]
 
-    sums, rest = 0.0, rows
+    sums = 0.0
+    rest = rows
     if posterior.shortcuts:
         sums, left = posterior.shortcuts.totals(rows, (MU, *family.parameters), parts)
         rest = rows.take(left)
     first, second, noise, *others = (sums + predictor.weighted_sum(rest, of_rows)) / n
     # The baseline moves by ``step`` along its direction, until the fit averages zero.
-    step, fitted = first, second - first**2
+    step = first
+    fitted = second - first**2
     if baseline:
         along = direction(baseline(rows))[:, 0]
         step = first * n / (rows.counts @ along)

@@ -27,7 +27,8 @@ from bayesreg.model.spec import Spec
 from bayesreg.posterior.prediction import predictive_of
 from bayesreg.posterior.prediction.from_draws import LogDensity
 
-_WRITTEN_OUT, _MOST_UNITS = 10**6, 10**9
+_WRITTEN_OUT = 10**6
+_MOST_UNITS = 10**9
 
 
 def random_split(units: Units, sizes: Iterable[int], seed: int) -> Iterator[np.ndarray]:
@@ -41,7 +42,8 @@ def random_split(units: Units, sizes: Iterable[int], seed: int) -> Iterator[np.n
         # Written out, so that weights and repeated rows give the very same parts.
         shuffled = rng.permutation(np.repeat(np.arange(len(left)), left))
         for size in sizes:
-            part, shuffled = shuffled[:size], shuffled[size:]
+            part = shuffled[:size]
+            shuffled = shuffled[size:]
             yield np.bincount(part, minlength=len(left)).astype(float)
         return
     if left.sum() >= _MOST_UNITS:
@@ -91,7 +93,8 @@ class Refits:
 
     def __init__(self, posterior: Posterior) -> None:
         """Keep the full-data posterior, and start an empty record of the refits' problems."""
-        self._posterior, self._count = posterior, 0
+        self._posterior = posterior
+        self._count = 0
         self._failed: list[tuple[str, FitChecks]] = []
         self._undetermined: list[str] = []
 
