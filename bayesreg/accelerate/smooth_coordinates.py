@@ -107,7 +107,7 @@ class Curves(PriorBlock):
         return (np.log(values) if self.logged else values) @ self.means[:, None]
 
     def local(self) -> np.ndarray:
-        """Every coordinate is one of many, and near standard normal."""
+        """An all-true mask: each coordinate is near N(0, 1), so whitening scales it by itself."""
         return np.ones(self.size, dtype=bool)
 
     def sds(self, theta: np.ndarray) -> np.ndarray:

@@ -48,6 +48,7 @@ class Comparison(_Study):
     """The DataFrame from `compare`, with a ``verdict`` in words and a ``plot()``."""
 
     def _footnotes(self) -> list[str]:
+        """The units of the standard errors and the Monte Carlo errors, then the verdict."""
         lines = []
         if "units" in self.attrs:
             lines.append(f"Independent units of se and dse: {self.attrs['units']}.")

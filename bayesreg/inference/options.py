@@ -14,7 +14,7 @@ _STATISTICS = 30
 
 
 def check_seed(seed: Any) -> int:
-    """Require a seed that every generator accepts."""
+    """Return ``seed`` as an int, if it is a whole number from 0 to 2**63 - 1; or else raise."""
     if check_count("seed", seed, 0) >= 2**63:
         raise BayesRegError(f"seed must be below 2**63; got {seed!r}.")
     return int(seed)

@@ -196,6 +196,7 @@ def maximise(
     """Maximise a likelihood over `Layout.unbounded` theta."""
 
     def objective(u: np.ndarray, basis: np.ndarray) -> newton.Local:
+        """The log-likelihood and its derivatives at ``u``, by the chain rule from theta."""
         theta, slope, second = layout.bounded(u)
         data = curvature(theta, slope[:, None] * basis)
         chained = (basis.T * (data.gradient * second)) @ basis if layout.scalars else 0.0

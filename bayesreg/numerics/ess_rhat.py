@@ -63,6 +63,7 @@ def _ess(values: np.ndarray) -> np.ndarray:
     centred = centred[active] if len(active) < len(values) else centred
 
     def correlation(lag: int) -> np.ndarray:
+        """The autocorrelation at this lag of each series that is still being summed."""
         products = np.vecdot(centred[..., lag:], centred[..., : count - lag]).sum(axis=1)
         return 1 - (within[active] - products / size) / pooled[active]
 

@@ -155,7 +155,11 @@ class _Reader:
         return Source(self.names.show(dialect.respell(text, self.names.columns, self.own)), False)
 
     def terms(self, text: str, dot: Sequence[str] | None = None, intercept: bool = True) -> Terms:
-        """Expand a sum of terms. ``dot`` lists the columns that a dot stands for."""
+        """Expand a right-hand side into a tuple of terms: ``a * b`` into a, b and a:b.
+
+        Each term is a tuple of variables. The intercept is the empty one, which ``intercept`` adds
+        unless the text removes it. ``dot`` lists the columns that "." stands for.
+        """
         try:
             columns = None if dot is None else [Source(name, True) for name in dot]
             return self.expander.terms(text, columns, intercept)

@@ -65,6 +65,10 @@ class Gaussian(EtaPlusNoise):
         """The normal distribution function, P(Y <= y)."""
         return special.ndtr(standardised(y, values))
 
+    def sf(self, y: Any, values: Values) -> np.ndarray:
+        """The normal survival function, P(Y > y)."""
+        return special.ndtr(-standardised(y, values))
+
     def log_tail(self, y: Any, values: Values, upper: bool) -> Any:
         """The normal log P(Y > y) if ``upper``, else log P(Y <= y)."""
         z = standardised(y, values)

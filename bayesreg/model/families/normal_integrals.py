@@ -169,7 +169,7 @@ def _enough_nodes(function: Callable[[ByPredictor], Any], sds: ByPredictor, name
         posterior_sd = (high - low) / 2 + 1e-3 * np.abs([low, high]).max() + 1e-300
         error = (np.quantile(np.abs(fine - coarse), 0.95, axis=-1) / posterior_sd).max()
         if error < _CURVE_TOLERANCE:
-            return size
+            return larger if len(sds) == 1 else size  # A lone axis can afford the margin.
         coarse = fine
     if error < 10 * _CURVE_TOLERANCE:  # At a kink, the rules converge slowly.
         return larger

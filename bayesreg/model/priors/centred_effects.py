@@ -72,7 +72,7 @@ class CentredEffects(GroupEffectsPrior):
 
     @property
     def key(self) -> Hashable:
-        """The cache key of its compiled graph, which also says which effects are centred."""
+        """Its compiled graph's cache key, which notes the effects that centring x changes."""
         return super().key, self.moved
 
     @cached_property
