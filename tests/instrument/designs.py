@@ -18,7 +18,7 @@ _EVERYDAY = (
     ("poisson", "slopes"),
     ("weibull", "intercepts", "censoring"),
     ("weibull", "late_entry", "censoring"),
-    ("gaussian", "intercepts", "survey", "curve"),
+    ("gaussian", "survey", "curve"),
     ("gaussian", "intercepts", "curve"),
     ("gaussian", "further_formula", "curve"),
     ("poisson", "weights", "curve"),

@@ -229,8 +229,8 @@ _WITH_A_CURVE = ("intercepts", "further_formula", "censoring", "weights", "surve
 )
 def curve(truth):
     """A decay towards the level that the other terms give, as a nonlinear formula."""
-    truth.columns.append(("w", lambda rng, d: rng.uniform(0, 8, len(d))))
-    truth.curve["rise * exp(-rate * w)"] = lambda d: 2.5 * np.exp(-0.6 * d.w.to_numpy())
+    truth.columns.append(("hours", lambda rng, d: rng.uniform(0, 8, len(d))))
+    truth.curve["rise * exp(-rate * hours)"] = lambda d: 2.5 * np.exp(-0.6 * d.hours.to_numpy())
     truth.inner = {"rise": 2.5 * truth.response.size, "rate": 0.6}
 
 
