@@ -9,34 +9,58 @@ from __future__ import annotations
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from bayesreg.base.errors import BayesRegError, check_fraction
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.spec import Spec
-from bayesreg.numerics import convergence
+from bayesreg.numerics import convergence, psis
 from bayesreg.posterior import likelihoods
 
-_POWERS = (0.99, 1.01)
+_POWERS = np.array([0.99, 1.01])
 _FEWEST_DRAWS = 100
 CONFLICT = "prior-data conflict"
 STRONG = "strong prior, weak likelihood"
 FINE = "ok"
 
 
-def _sensitivity_to_power(draws: np.ndarray, component: np.ndarray) -> np.ndarray:
-    """Each parameter's sensitivity to a power of one density, as ArviZ measures it.
+def _distances(widths: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The cumulative Jensen-Shannon distance that each row of ``weights`` moves some sorted draws.
 
-    ``draws`` is (parameter, chain, draw), and ``component`` the log density of each draw.
+    ``widths`` are the gaps between the draws. With P and Q the distribution functions before and
+    after, and M their mean, its square is the integral of P log2(P / M) + Q log2(Q / M), over that
+    of P + Q (Nguyen and Vreeken, 2015).
+    """
+    before = np.arange(1, len(widths) + 1) / weights.shape[1]
+    after = weights.cumsum(axis=1)[:, :-1]
+    middle = (before + after) / 2
+    nats = (before * np.log(before / middle) + special.xlogy(after, after / middle)) @ widths
+    with np.errstate(invalid="ignore"):  # A constant has no distance.
+        return np.sqrt(np.maximum(nats, 0) / np.log(4) / (middle @ widths))
+
+
+def _sensitivity_to_power(draws: np.ndarray, component: np.ndarray) -> np.ndarray:
+    """Each parameter's sensitivity to a power of one density; it equals ArviZ's ``psense``.
+
+    ``draws`` is (parameter, draw), and ``component`` the log density of each draw.
     """
     if np.ptp(component) < 1e-9:
         return np.zeros(len(draws))  # No power changes a flat prior.
-    arrays = convergence.arrays()
-    centred = (component - component.mean()).reshape(draws.shape[1:])
-    weights = []
-    for power in _POWERS:
-        log_weights = arrays.power_scale_lw(centred, alpha=power, axis=(0, 1))
-        weights.append(np.broadcast_to(np.exp(log_weights - log_weights.max()), draws.shape))
-    return arrays.power_scale_sense(draws, *weights, *_POWERS)
+    tails = (component <= end for end in np.quantile(component, [0.05, 0.95]))
+    r_eff = min(map(convergence.ess, tails)) / (len(component) // 2 * 2)
+    log_ratios = np.outer(_POWERS - 1, component - component.mean())
+    smoothed, k = psis.fit_tails(log_ratios, r_eff)
+    weights = special.softmax(np.where(np.isnan(k)[:, None], log_ratios, smoothed), axis=1)
+
+    def of_parameter(values: np.ndarray) -> float:
+        """The distance per unit of log power, measured from whichever end gives the larger."""
+        order = np.argsort(values)
+        widths = np.diff(values[order])
+        own = weights[:, order]
+        moved = np.maximum(_distances(widths, own), _distances(widths[::-1], own[:, ::-1]))
+        return float(np.mean(moved / np.abs(np.log2(_POWERS))))
+
+    return np.array([of_parameter(values) for values in draws])
 
 
 def _top_level(spec: Spec) -> np.ndarray:
@@ -69,7 +93,7 @@ def sensitivity(posterior: Posterior, threshold: float) -> pd.DataFrame:
     at_means = flat
     for block in spec.group_priors:
         at_means = block.as_stated(at_means)
-    draws = at_means[:, shown].T.reshape(len(shown), *posterior.shape)
+    draws = at_means[:, shown].T
     table = pd.DataFrame(
         {
             "prior": _sensitivity_to_power(draws, prior),

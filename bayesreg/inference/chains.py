@@ -9,7 +9,7 @@ import numpy as np
 from bayesreg.base.errors import listing
 from bayesreg.base.problems import FitChecks, Problem
 from bayesreg.numerics import ess_rhat
-from bayesreg.numerics.convergence import arrays
+from bayesreg.numerics.convergence import bfmi
 
 R_HAT = 1.01
 ESS = 400
@@ -54,7 +54,7 @@ def check(chains: Chains, labels: tuple[str, ...]) -> FitChecks:
         "min_ess_tail": mixed["ess_tail"].min(),
         "divergences": stats["diverging"].sum(),
         "max_tree_depth_hits": stats["reached_max_treedepth"].sum(),
-        "min_bfmi": np.min(arrays().bfmi(stats["energy"])),
+        "min_bfmi": np.min(bfmi(stats["energy"])),
     }
     problems = []
     longer = {"draws": 4 * stats["diverging"].shape[1]}

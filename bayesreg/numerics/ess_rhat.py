@@ -13,12 +13,11 @@ import numpy as np
 from scipy import special
 
 from bayesreg.base import threads
-from bayesreg.numerics.convergence import arrays
 
 type Columns = dict[str, np.ndarray]
 
 _BLOCK = 32
-# Good chains forget within this many lags. ArviZ takes the others, by its Fourier transform.
+# Good chains forget within this many lags. The others take a Fourier transform.
 _LAGS = 24
 
 
@@ -47,6 +46,26 @@ def _variances(centred: np.ndarray, means: np.ndarray) -> tuple[np.ndarray, np.n
     flat = centred.reshape(len(centred), -1)
     within = np.vecdot(flat, flat) / flat.shape[1]
     return within * count / (count - 1), within + means.var(axis=(1, 2), ddof=1)
+
+
+def _ess_from_all_lags(chains: np.ndarray) -> float:
+    """`_ess` of one (chain, draw) series, however slowly it forgets."""
+    if np.ptp(chains) < 1e-15:
+        return chains.size
+    count = chains.shape[1]
+    means = chains.mean(axis=1, keepdims=True)
+    within, pooled = _variances((chains - means)[None], means[None])
+    power = np.abs(np.fft.rfft(chains - means, 2 * count)) ** 2
+    covariances = np.fft.irfft(power.mean(axis=0))[:count] / count
+    correlations = 1 - (within - covariances) / pooled
+    correlations[0] = 1
+    pairs = correlations[: 2 * max((count - 1) // 2, 1)].reshape(-1, 2).sum(axis=1)
+    # The sum stops at the first pair that is not positive, or else at the last.
+    stop = np.append(pairs[:-1] > 0, False).argmin()
+    even = correlations[2 * stop]
+    last = even if pairs[stop] >= 0 else np.maximum(even, 0)
+    time = 2 * np.minimum.accumulate(pairs[:stop]).sum() - 1 + last
+    return chains.size / np.maximum(time, 1 / np.log10(chains.size))
 
 
 def _ess(values: np.ndarray) -> np.ndarray:
@@ -80,7 +99,7 @@ def _ess(values: np.ndarray) -> np.ndarray:
         if not len(active):
             break
     for k in np.flatnonzero(np.isnan(ess)):
-        ess[k] = arrays().ess(values[k].astype(float), method="identity")
+        ess[k] = _ess_from_all_lags(values[k].astype(float))
     return ess
 
 
@@ -119,6 +138,13 @@ def ess_mean(values: np.ndarray) -> np.ndarray:
     centred = values - values.mean(axis=(1, 2), keepdims=True)
     with np.errstate(all="ignore"):
         return _ess(_split(centred / (np.abs(centred).max(axis=(1, 2), keepdims=True) + 1e-300)))
+
+
+def ess_bulk(values: np.ndarray) -> np.ndarray:
+    """The ESS of the draws' normal scores, from (index, chain, draw)."""
+    split = _split(values)
+    with np.errstate(all="ignore"):
+        return _ess(_ranked(split.reshape(len(split), -1))[0].reshape(split.shape))
 
 
 def of_series(values: np.ndarray) -> Columns:

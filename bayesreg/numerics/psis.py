@@ -1,23 +1,19 @@
-"""Pareto smoothing of importance weights: one vector through ArviZ, or many rows at once.
+"""Pareto smoothing of importance weights (Vehtari et al., 2024; Zhang and Stephens, 2009).
 
-ArviZ loops over rows in Python, which is most of the time of LOO. `smooth_rows` is the same
-estimator (Vehtari et al., 2024; Zhang and Stephens, 2009) on a whole block, tested against it.
+It equals ArviZ's, which loops over rows in Python. That would be most of the time of LOO.
 """
 
 from __future__ import annotations
 
-import threading
 from typing import Any
 
 import numpy as np
 
-from bayesreg.numerics.convergence import arrays
 from bayesreg.numerics.logs import logsumexp
 
 PARETO_K = 0.7
 _CONSTANT = 1e-3
-# ArviZ calls SciPy's logsumexp; see `logs`.
-_ONE_AT_A_TIME = threading.Lock()
+_FEWEST_IN_TAIL = 5
 
 
 def k_threshold(draws: int) -> float:
@@ -27,17 +23,8 @@ def k_threshold(draws: int) -> float:
 
 def smooth(log_ratio: np.ndarray, r_eff: float = 1.0) -> tuple[np.ndarray, float]:
     """Normalised Pareto-smoothed log weights, and k. Constant weights have no tail: k = 0."""
-    finite = np.where(np.isfinite(log_ratio), log_ratio, -np.inf)
-    plain = finite - logsumexp(finite)
-    if np.ptp(plain) < _CONSTANT:
-        return plain, 0.0
-    try:
-        with _ONE_AT_A_TIME, np.errstate(all="ignore"):
-            weights, k = arrays().psislw(-finite, r_eff=r_eff)
-    except ValueError:
-        # Either the largest weights are tied, so that they are bounded, or they are too few.
-        return plain, 0.0 if len(plain) >= 100 else np.inf
-    return weights, float(k) if np.isfinite(k) else np.inf
+    (log_weights,), (k,) = smooth_rows(log_ratio[None], r_eff)
+    return log_weights, float(k)
 
 
 def heavy_tailed(log_weights: np.ndarray, k: Any) -> Any:
@@ -61,26 +48,51 @@ def _fit(excess: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return k, -shape / b
 
 
+def _tail_size(draws: int, r_eff: float) -> int:
+    """How many of the largest weights are smoothed, if a draw is worth ``r_eff`` independent."""
+    return int(3 * np.sqrt(draws / r_eff) if draws * r_eff > 225 else draws / 5)
+
+
+def fit_tails(log_ratios: np.ndarray, r_eff: float) -> tuple[np.ndarray, np.ndarray]:
+    """Normalised log weights and k for each row, whose largest weights become Pareto quantiles.
+
+    Where no tail can be fitted, k is NaN and the weights are of no use.
+    """
+    size = _tail_size(log_ratios.shape[1], r_eff)
+    if not _FEWEST_IN_TAIL <= size < log_ratios.shape[1]:
+        return np.empty_like(log_ratios), np.full(len(log_ratios), np.nan)
+    with np.errstate(all="ignore"):
+        log_weights = log_ratios - log_ratios.max(axis=1, keepdims=True)
+        at = np.argpartition(log_weights, -size - 1, axis=1)[:, -size - 1 :]
+        at = np.take_along_axis(at, np.take_along_axis(log_weights, at, 1).argsort(axis=1), 1)
+        top = np.exp(np.take_along_axis(log_weights, at, 1))
+        k, scale = _fit(top[:, 1:] - top[:, :1])
+        survival = np.log1p(-(np.arange(size) + 0.5) / size)
+        tail = np.minimum(top[:, :1] + scale * np.expm1(-k * survival) / k, 1)
+        np.put_along_axis(log_weights, at[:, 1:], np.log(tail), 1)
+        total = np.log(np.exp(log_weights).sum(axis=1, keepdims=True))
+        log_weights -= total
+    return log_weights, np.where(np.isfinite(total), k, np.nan)[:, 0]
+
+
+def _unsmoothed(log_ratio: np.ndarray, r_eff: float) -> tuple[np.ndarray, float]:
+    """Normalised log weights that have no tail to fit, and a k that says whether to trust them."""
+    plain = log_ratio - logsumexp(log_ratio)
+    if np.ptp(plain) < _CONSTANT:
+        return plain, 0.0
+    # If the largest weights are tied, and many, then the weights are bounded.
+    tied = (plain == plain.max()).sum() >= _tail_size(len(plain), r_eff)
+    return plain, 0.0 if tied and len(plain) >= 100 else np.inf
+
+
 def smooth_rows(log_ratios: np.ndarray, r_eff: float) -> tuple[np.ndarray, np.ndarray]:
-    """`smooth` for each row of an array of rows by draws."""
-    count = log_ratios.shape[1]
-    size = int(3 * np.sqrt(count / r_eff) if count * r_eff > 225 else count / 5)
-    log_weights = np.empty_like(log_ratios)
-    k = np.full((len(log_ratios), 1), np.nan)
-    if 5 <= size < count:
+    """`smooth` for each row of an array of rows by draws. A ratio that is not finite is 0."""
+    if not np.isfinite(largest := log_ratios.max(axis=1)).all():
+        log_ratios = np.where(np.isfinite(log_ratios), log_ratios, -np.inf)
+        largest = log_ratios.max(axis=1)
+    log_weights, k = fit_tails(log_ratios, r_eff)
+    constant = log_ratios.min(axis=1) > largest - _CONSTANT
+    for row in np.flatnonzero(constant | np.isnan(k)):
         with np.errstate(all="ignore"):
-            log_weights = log_ratios - log_ratios.max(axis=1, keepdims=True)
-            varied = log_weights.min(axis=1, keepdims=True) <= -_CONSTANT
-            at = np.argpartition(log_weights, -size - 1, axis=1)[:, -size - 1 :]
-            at = np.take_along_axis(at, np.take_along_axis(log_weights, at, 1).argsort(axis=1), 1)
-            top = np.exp(np.take_along_axis(log_weights, at, 1))
-            k, scale = _fit(top[:, 1:] - top[:, :1])
-            survival = np.log1p(-(np.arange(size) + 0.5) / size)
-            tail = np.minimum(top[:, :1] + scale * np.expm1(-k * survival) / k, 1)
-            np.put_along_axis(log_weights, at[:, 1:], np.log(tail), 1)
-            total = np.log(np.exp(log_weights).sum(axis=1, keepdims=True))
-            log_weights -= total
-            k = np.where(varied & np.isfinite(total), k, np.nan)
-    for row in np.flatnonzero(np.isnan(k)):
-        log_weights[row], k[row] = smooth(log_ratios[row], r_eff)
-    return log_weights, k[:, 0]
+            log_weights[row], k[row] = _unsmoothed(log_ratios[row], r_eff)
+    return log_weights, k

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayesreg.base.errors import check_fraction, silencing_libraries
-from bayesreg.numerics import convergence
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -144,12 +143,6 @@ def through_arviz(
         collection = plot(data, backend="matplotlib", figure_kwargs=layout, **options)
     figure = collection.viz["figure"].item()
     return figure, [ax for ax in figure.axes if ax.axison]
-
-
-def density(values: np.ndarray, **options: Any) -> tuple[np.ndarray, np.ndarray, float]:
-    """ArviZ's kernel density estimate: a grid, the heights and the bandwidth."""
-    with silencing_libraries():  # Equal values give no curve, which is plain to see.
-        return convergence.arrays().kde(values, **options)
 
 
 def legend(figure: Figure, entries: dict[str, Style], title: str | None = None) -> None:

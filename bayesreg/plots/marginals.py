@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayesreg.base.errors import BayesRegError
+from bayesreg.numerics import kde
 from bayesreg.plots import canvas, selection
 from bayesreg.plots.base import FitPlots, Names
 from bayesreg.plots.canvas import Style, percent, plain
@@ -173,7 +174,7 @@ class MarginalPlots(FitPlots):
         figure, axes = _panels(chosen)
         band: Style = {"color": "C0", "alpha": 0.15}
         for ax, draws in zip(axes, self._posterior.flat.T[chosen.indices], strict=True):
-            ax.plot(*canvas.density(draws)[:2])
+            ax.plot(*kde.density(draws, kde.bandwidth(draws), reflect=True))
             ax.axvspan(*canvas.central_band(draws, prob), linewidth=0, label="interval", **band)
             ax.set_ylim(bottom=0)
             canvas.hide_y_axis(ax)

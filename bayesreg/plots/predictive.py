@@ -11,6 +11,7 @@ import pandas as pd
 
 from bayesreg.base.errors import BayesRegError, check_fraction
 from bayesreg.data.rows import Rows
+from bayesreg.numerics import kde
 from bayesreg.numerics.thinning import thinned
 from bayesreg.plots import canvas, selection
 from bayesreg.plots.base import OBSERVED, predictive_groups
@@ -225,13 +226,12 @@ class PredictivePlots(SurvivalPlots):
         low, high = np.quantile(replicated[shown], [0.001, 0.999])
         view = np.clip(low, y.min() - span, y.min()), np.clip(high, y.max(), y.max() + span)
         replicated = np.clip(replicated, y.min() - 3 * span, y.max() + 3 * span)
-        # ArviZ reflects a density at the extremes, which lifts a thin tail. Only a bound needs it.
-        kde = {"bound_correction": bounded, "extend": not bounded, "extend_fct": 1.0}
-        *observed, bandwidth = canvas.density(y, **kde)
+        bandwidth = kde.bandwidth(y)
+        observed = kde.density(y, bandwidth, bounded)
         pairs = zip(*(thinned(v, _REPLICATES // 2) for v in (replicated, shown)), strict=True)
         varied = [v[own] for v, own in pairs if own.sum() > 2 and np.ptp(v[own])]
         # One bandwidth, so that the curves differ only as the data do.
-        densities = [canvas.density(v, bw=float(bandwidth), **kde)[:2] for v in varied]
+        densities = [kde.density(v, bandwidth, bounded) for v in varied]
         (figure, (ax,)) = canvas.blank()
         grid = np.linspace(*view, 200)
         for curve in densities[:: -(-len(densities) // _CURVES) or 1]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from bayesreg.base.errors import EstimateWarning, check_fraction, warn
 from bayesreg.inference.posterior import Posterior
@@ -91,8 +92,6 @@ def _typicality_in_words(above: float, gaussian: float, size: int) -> str:
 
 def typicality(posterior: Posterior) -> pd.DataFrame:
     """The log density of the MAP and of the mean, above that of the median draw."""
-    from scipy import stats
-
     spec = posterior.spec
     spec.refuse_survey("The typicality of a point", "Use point_estimates().")
     estimates = {kind: points.point(posterior, kind) for kind in ("map", "mean")}
@@ -104,12 +103,12 @@ def typicality(posterior: Posterior) -> pd.DataFrame:
     at_draws = at_draws.reshape(posterior.shape)
     above = pd.Series(at_points - np.median(at_draws), usable).reindex(list(estimates))
     size = sum(block.size for block in spec.blocks)
-    gaussian = float(stats.chi2.median(size) / 2)
+    gaussian = float(special.chdtri(size, 0.5) / 2)
     table = pd.DataFrame(
         {
             "above_median": above,
             "gaussian": gaussian,
-            "mcse": float(convergence.arrays().mcse(at_draws, method="median")),
+            "mcse": convergence.mcse_quantile(at_draws, 0.5),
             "verdict": [_typicality_in_words(value, gaussian, size) for value in above],
         }
     )

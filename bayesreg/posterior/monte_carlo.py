@@ -2,23 +2,30 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from bayesreg.numerics import convergence, ess_rhat
 
+_ERRORS: dict[str, Callable[..., float]] = {
+    "mean": convergence.mcse,
+    "sd": convergence.mcse_sd,
+    "quantile": convergence.mcse_quantile,
+}
+
 
 def error(values: np.ndarray, shape: tuple[int, int], method: str = "mean", **more: Any) -> float:
     """The Monte Carlo error of the mean, sd or quantile of draws; ``shape`` is (chains, draws)."""
     if not np.isfinite(values).all():
         return float("nan")
-    # ArviZ takes tiny values for constants, and the squares of huge ones overflow.
+    # Tiny values would pass for constants, and the squares of huge ones overflow.
     if not (size := np.ptp(values)):
         return 0.0
     series = ((values - values.min()) / size).reshape(shape)
     with np.errstate(all="ignore"):
-        return float(size * convergence.arrays().mcse(series, method=method, **more))
+        return float(size * _ERRORS[method](series, **more))
 
 
 def effective_sizes(theta: np.ndarray) -> np.ndarray:

@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import simulated
-from scipy import stats
+from arviz_stats.base import array_stats
+from scipy import special, stats
 
 import bayesreg as br
 from bayesreg.accelerate import nutpie_bridge
@@ -86,23 +87,43 @@ def test_mixing_equals_arviz_with_ties_and_slow_chains(draws):
     noise = np.random.default_rng(1).normal(size=(3, draws, 40))
     moving = noise + np.linspace(-0.9, 0.9, 40) * np.roll(noise, 1, axis=1)
     theta = np.dstack([walk, walk.round(), moving, moving.round(1)])
-    ours, arviz, axes = ess_rhat.of(theta), convergence.arrays(), (0, 1)
+    ours, arviz, axes = ess_rhat.of(theta), array_stats, (0, 1)
     np.testing.assert_allclose(ours["ess_bulk"], arviz.ess(theta, *axes))
     np.testing.assert_allclose(ours["ess_tail"], arviz.ess(theta, *axes, "tail", prob=0.05))
     np.testing.assert_allclose(ours["r_hat"], arviz.rhat(theta, *axes))
     means = ess_rhat.ess_mean(np.moveaxis(theta, -1, 0))
     np.testing.assert_allclose(means, arviz.ess(theta, *axes, "mean"))
+    np.testing.assert_allclose(ess_rhat.ess_bulk(np.moveaxis(theta, -1, 0)), ours["ess_bulk"])
+    for series in np.moveaxis(theta, -1, 0)[::3]:
+        assert convergence.mcse(series) == pytest.approx(arviz.mcse(series))
+        assert convergence.mcse_sd(series) == pytest.approx(arviz.mcse(series, method="sd"))
+        for prob in (0.05, 0.5):
+            expected = arviz.mcse(series, method="quantile", prob=prob)
+            assert convergence.mcse_quantile(series, prob) == pytest.approx(expected)
+        np.testing.assert_allclose(convergence.bfmi(series), arviz.bfmi(series))
 
 
 @pytest.mark.parametrize("draws", [20, 200, 4000])
 def test_smoothing_a_block_equals_arviz_row_by_row(draws):
     z = np.random.default_rng(0).normal(size=(6, draws))
-    odd = [0 * z[0], 1e-5 * z[0], z[0].round(), np.where(z[0] < -1, -np.inf, z[1])]
+    odd = [z[0].round(), np.where(z[0] < -1, -np.inf, z[1])]
     ratios = np.vstack([z**2 * np.logspace(-2, 1, 6)[:, None], -(z**2), *odd])
     for ours, k, row in zip(*psis.smooth_rows(ratios, 0.8), ratios, strict=True):
-        theirs, expected = psis.smooth(row, 0.8)
+        if draws == 20:  # That is too few to fit a tail.
+            theirs, expected = special.log_softmax(row), np.inf
+        else:
+            theirs, expected = array_stats.psislw(-row, r_eff=0.8)
         np.testing.assert_allclose(np.sort(ours), np.sort(theirs), rtol=1e-8, atol=1e-8)
-        assert k == pytest.approx(expected, abs=1e-8)
+        assert k == pytest.approx(np.inf if np.isnan(expected) else expected, abs=1e-8)
+
+
+def test_constant_or_capped_weights_have_no_tail():
+    z = np.random.default_rng(0).normal(size=400)
+    for ratios in (0 * z, 1e-5 * z, np.minimum(z, 0), np.where(z > 0, np.nan, 0)):
+        log_weights, k = psis.smooth(ratios)
+        assert k == 0
+        expected = special.log_softmax(np.nan_to_num(ratios, nan=-np.inf))
+        np.testing.assert_allclose(log_weights, expected)
 
 
 def test_short_chains_warn_with_a_remedy(logistic_fit):

@@ -7,15 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import matplotlib
-import numpy as np
 import pytest
 import simulated
-from arviz_stats.base import array_stats
 
 import bayesreg as br
 from bayesreg.base import threads
 from bayesreg.base.errors import collecting, silencing_libraries, warn
-from bayesreg.numerics import convergence
 from bayesreg.report.findings import attempt
 
 
@@ -71,16 +68,6 @@ def test_only_the_command_line_changes_the_filters_of_the_process():
         if getattr(node, "attr", getattr(node, "id", None)) in names
     }
     assert users == {"cli/console.py"}
-
-
-def test_effective_sample_sizes_are_arvizs_but_leave_the_filters_alone(monkeypatch):
-    walk = np.random.default_rng(0).normal(size=(4, 301)).cumsum(axis=1)
-    expected = array_stats.ess(walk), array_stats.mcse(walk, method="sd")
-    arrays = convergence.arrays()
-    with monkeypatch.context() as patch:
-        patch.delattr(warnings, "catch_warnings")
-        found = arrays.ess(walk), arrays.mcse(walk, method="sd")
-    np.testing.assert_allclose(found, expected, rtol=1e-10)
 
 
 @pytest.mark.slow

@@ -16,7 +16,7 @@ from bayesreg.inference.modes import geometry, masses
 from bayesreg.inference.plan import Route
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.priors.block import standard_normal
-from bayesreg.numerics import convergence
+from bayesreg.numerics import convergence, ess_rhat
 from bayesreg.numerics.logs import logsumexp
 from bayesreg.numerics.whitening import Whitening
 from bayesreg.posterior import likelihoods
@@ -30,7 +30,7 @@ def bridge(at_draws: np.ndarray, at_proposals: np.ndarray) -> tuple[float, float
 
     The arguments are log(p / q) at the posterior's (chain, draw) draws, and at draws from q.
     """
-    ess = min(float(convergence.arrays().ess(at_draws, method="bulk")), at_draws.size)
+    ess = min(float(ess_rhat.ess_bulk(at_draws[None])[0]), at_draws.size)
     odds = np.log(ess / len(at_proposals))
     value = float(np.median(at_draws))
     for _ in range(1000):
