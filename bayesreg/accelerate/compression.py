@@ -18,6 +18,7 @@ from bayesreg.accelerate.taylor import expansion
 from bayesreg.accelerate.taylor.polynomial import Polynomial
 from bayesreg.accelerate.taylor.whitening_basis import WhiteningBasis
 from bayesreg.base.errors import BayesRegError
+from bayesreg.base.progress import stage
 from bayesreg.data.rows import MU, Rows
 from bayesreg.model import predictors
 from bayesreg.model.spec import Spec
@@ -157,6 +158,7 @@ class Check:
         kernel = form.density.kernel
         return self.true - [kernel(theta)[0] for theta in self.chosen[: len(self.true)]]
 
+    @stage("Checking the cubic form")
     def measure(self, form: Form) -> dict[str, float]:
         """Bound the error that sampling the cubic approximation leaves in posterior summaries.
 

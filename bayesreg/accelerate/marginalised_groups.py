@@ -14,6 +14,7 @@ from numpy.random import SFC64, Generator
 from bayesreg.accelerate.density import TunedDensity, program
 from bayesreg.accelerate.kernels import marginal
 from bayesreg.base import threads
+from bayesreg.base.progress import stage
 from bayesreg.data.rows import BLOCK_CELLS
 from bayesreg.model import grouped_statistics, predictors
 from bayesreg.model.priors.group_effects import GroupEffectsPrior, pairs
@@ -94,6 +95,7 @@ class Integrated:
         self.density = TunedDensity(tuple(blocks), program(blocks), kernel)
         self.rough = _first(whitening, self.density.size, size)
 
+    @stage("Drawing the group effects")
     def complete(self, draws: np.ndarray, seed: int) -> np.ndarray:
         """Add exact draws of the integrated effects to (chain, draw, index) draws of the rest."""
         spec = self.spec

@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from bayesreg.api.suggestions import Suggestions
+from bayesreg.base.progress import stage
 from bayesreg.inference.posterior import Posterior
 
 
@@ -16,6 +17,7 @@ class Criticism:
 
     _posterior: Posterior
 
+    @stage("Computing residuals")
     def residuals(self, data: Any = None, seed: int = 0) -> pd.Series:
         """Give each row's quantile residual, which is N(0, 1) if the model is right.
 
@@ -39,6 +41,7 @@ class Criticism:
 
         return residuals.residuals(self._posterior, data, seed)
 
+    @stage("Checking the model")
     def checks(self, data: Any = None, order: Any = None, seed: int = 0) -> pd.DataFrame:
         """Look for bends, interactions, ignored dependence, uneven spread and a wrong shape.
 
@@ -97,7 +100,7 @@ class Criticism:
         seed : int
             Of the checks and the fits.
         progress : bool, optional
-            By default a bar is shown in terminals and notebooks.
+            By default, terminals and notebooks show the stage of a call that takes over a second.
 
         Returns
         -------
@@ -124,7 +127,8 @@ class Criticism:
         """
         from bayesreg.diagnostics import suggestions
 
-        table, posteriors, data = suggestions.suggest(self._posterior, max_fits, seed, progress)
+        with stage("Checking the model", progress=progress):
+            table, posteriors, data = suggestions.suggest(self._posterior, max_fits, seed)
         fit: Any = self  # Its class and its model's are defined in modules that import this one.
         fits = (
             replace(fit, _posterior=each, _model=replace(fit.model, _spec=each.spec))

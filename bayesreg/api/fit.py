@@ -15,6 +15,7 @@ from bayesreg.api.questions import Questions
 from bayesreg.api.workflow import Workflow
 from bayesreg.base.display import Card
 from bayesreg.base.errors import BayesRegError
+from bayesreg.base.progress import stage
 from bayesreg.base.results import Diagnostics, Elbo, Estimate, Score
 from bayesreg.diagnostics import predictive_checks
 from bayesreg.inference.posterior import Posterior
@@ -48,6 +49,7 @@ class Fit(Card, Questions, Workflow, Criticism):
         lines += [("problem", text) for text in problems] or [("checks", "all passed")]
         return describe.title(posterior.spec), lines
 
+    @stage("Summarising")
     def _head(self) -> tuple[pd.DataFrame, str]:
         """The summary of the first parameters that a printed fit shows, and its footnote."""
         draws = self.draws()
@@ -82,6 +84,7 @@ class Fit(Card, Questions, Workflow, Criticism):
         return dict(self._posterior.options)
 
     @property
+    @stage("Gathering the draws")
     def idata(self) -> xr.DataTree:
         """The draws as a tree for PyMC and ArviZ; a fresh copy each time, and yours to change.
 
@@ -93,12 +96,14 @@ class Fit(Card, Questions, Workflow, Criticism):
         return trees.for_pymc(self._posterior)
 
     @property
+    @stage("Plotting")
     def plot(self) -> Plots:
         """One-call plots, such as ``fit.plot.ppc()``."""
         from bayesreg.plots import Plots
 
         return Plots(self._posterior)
 
+    @stage("Gathering the draws")
     def to_arviz(
         self,
         *,
@@ -147,6 +152,7 @@ class Fit(Card, Questions, Workflow, Criticism):
         """Return the draws: a row per draw, chain after chain, and a column per parameter."""
         return estimates.draws(self._posterior)
 
+    @stage("Summarising")
     def summary(self, *, prob: float = 0.9) -> pd.DataFrame:
         """Summarise each parameter.
 
@@ -163,6 +169,7 @@ class Fit(Card, Questions, Workflow, Criticism):
         """
         return estimates.summary(self._posterior, prob)
 
+    @stage("Summarising the smooths")
     def smooths(self) -> pd.DataFrame:
         """Say how wiggly each smooth is.
 
@@ -187,6 +194,7 @@ class Fit(Card, Questions, Workflow, Criticism):
         """Return the checks made when fitting: ``.ok``, ``.problems`` and ``.pareto_k``."""
         return self._posterior.diagnostics.in_words()
 
+    @stage("Finding the MAP and the MLE")
     def point_estimates(self) -> pd.DataFrame:
         """Set the MLE, the MAP and the posterior mean, median and sd side by side.
 
@@ -200,6 +208,7 @@ class Fit(Card, Questions, Workflow, Criticism):
         """
         return estimates.point_estimates(self._posterior)
 
+    @stage("Finding the MAP")
     def typicality(self) -> pd.DataFrame:
         """Show whether the MAP or the mean misleads.
 
@@ -212,6 +221,7 @@ class Fit(Card, Questions, Workflow, Criticism):
         """
         return estimates.typicality(self._posterior)
 
+    @stage("Predicting")
     def predict(
         self,
         new: Any = None,
@@ -251,6 +261,7 @@ class Fit(Card, Questions, Workflow, Criticism):
         question = tables.Question(kind, parameter, groups)
         return tables.predict(self._posterior, new, question, prob, seed)
 
+    @stage("Predicting")
     def predict_draws(
         self,
         new: Any = None,
@@ -274,6 +285,7 @@ class Fit(Card, Questions, Workflow, Criticism):
         question = tables.Question(kind, parameter, groups)
         return tables.predict_draws(self._posterior, new, question, seed)
 
+    @stage("Predicting survival")
     def survival(
         self,
         new: Any = None,
@@ -301,6 +313,7 @@ class Fit(Card, Questions, Workflow, Criticism):
         """
         return survival.survival(self._posterior, new, times, prob, seed, groups)
 
+    @stage("Simulating from the fit")
     def ppc(
         self,
         statistics: Any = None,
@@ -335,6 +348,7 @@ class Fit(Card, Questions, Workflow, Criticism):
         """
         return predictive_checks.ppc(self._posterior, statistics, data, by, prob, seed)
 
+    @stage("Scoring the test rows")
     def test_log_likelihood(
         self, test: Any, *, using: str = "posterior", clusters: Any = None
     ) -> Score:
@@ -359,10 +373,12 @@ class Fit(Card, Questions, Workflow, Criticism):
             raise BayesRegError("test is None; pass held-out rows, or use log_likelihood().")
         return log_scores.score(self._posterior, test, using, clusters)
 
+    @stage("Scoring the training rows")
     def log_likelihood(self, *, using: str = "posterior") -> Score:
         """Score the training rows as `test_log_likelihood` would, which is optimistic."""
         return log_scores.score(self._posterior, None, using)
 
+    @stage("Estimating the evidence")
     def log_evidence(self) -> Estimate:
         """Estimate log p(y), the log marginal likelihood.
 
@@ -380,10 +396,12 @@ class Fit(Card, Questions, Workflow, Criticism):
         """
         return evidence.log_evidence(self._posterior)
 
+    @stage("Estimating the ELBO")
     def elbo(self) -> Elbo:
         """Return the ELBO of an approximation, with both terms and its gap to the evidence."""
         return evidence.elbo(self._posterior)
 
+    @stage("Writing the report")
     def report(
         self,
         path: str | os.PathLike[str],
@@ -411,6 +429,7 @@ class Fit(Card, Questions, Workflow, Criticism):
 
         return report.write(self, path, test=test, title=title, suggest=suggest)
 
+    @stage("Saving the fit")
     def save(self, path: str | os.PathLike[str], *, include_data: bool = True) -> None:
         """Write the fit to one netCDF file, atomically; `load` and ArviZ open it.
 

@@ -10,12 +10,14 @@ from typing import Any
 from bayesreg.api.fit import Fit
 from bayesreg.api.model import Model
 from bayesreg.base.errors import BayesRegError
+from bayesreg.base.progress import stage
 from bayesreg.model.families.custom import Family
 from bayesreg.model.recipes.learning import checked_functions
 
 _MISMATCHES = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
 
 
+@stage("Loading the fit")
 def load(
     path: str | os.PathLike[str],
     *,

@@ -13,6 +13,7 @@ from bayesreg import inference
 from bayesreg.api.fit import Fit
 from bayesreg.base.display import Card
 from bayesreg.base.errors import BayesRegError
+from bayesreg.base.progress import stage
 from bayesreg.base.results import Score
 from bayesreg.diagnostics import after_fit
 from bayesreg.inference.plan import Plan
@@ -120,12 +121,14 @@ class Model(Card):
         return dict(describe.priors(self._spec))
 
     @property
+    @stage("Plotting")
     def plot(self) -> ModelPlots:
         """Plots that need no fit, such as ``model.plot.prior_predictive()``."""
         from bayesreg.plots import ModelPlots
 
         return ModelPlots(self._spec)
 
+    @stage("Building the PyMC model")
     def to_pymc(self) -> pm.Model:
         """Build the plain PyMC model, which defines the posterior that every method targets.
 
@@ -142,6 +145,7 @@ class Model(Card):
 
         return plain.build(self._spec)
 
+    @stage("Planning the fit")
     def plan(self, method: str = "nuts", *, accelerate: bool = True, **options: Any) -> Plan:
         """Say which accelerators a fit will use, and why not the rest.
 
@@ -184,7 +188,7 @@ class Model(Card):
         seed : int
             Equal seeds give equal results.
         progress : bool, optional
-            By default a bar is shown in terminals and notebooks.
+            By default, terminals and notebooks show the stage of a call that takes over a second.
         accelerate : bool
             False fits `to_pymc` as it stands, and uses no accelerator in anything that is asked of
             the fit. The answer is the same, and takes longer; see `plan`.
@@ -204,11 +208,13 @@ class Model(Card):
         """
         options |= {"draws": draws, "chains": chains, "seed": seed, "progress": progress}
         spec = self._spec.with_acceleration(accelerate)
-        if self.design_based:
-            return Fit(design_based.fit(spec, method, after_fit.announce, **options), self)
-        posterior = after_fit.announce(inference.run(spec, method, **options))
+        with stage("Fitting", progress=progress):
+            if self.design_based:
+                return Fit(design_based.fit(spec, method, after_fit.announce, **options), self)
+            posterior = after_fit.announce(inference.run(spec, method, **options))
         return Fit(posterior, Model(posterior.spec))
 
+    @stage("Simulating from the prior")
     def prior_predictive(
         self, data: Any = None, *, draws: int = 1000, seed: int = 0
     ) -> xr.DataTree:
@@ -229,12 +235,14 @@ class Model(Card):
 
         return export.prior_predictive(self._spec, data, draws, seed)
 
+    @stage("Scoring under the prior")
     def log_likelihood(self, *, draws: int = 4000, seed: int = 0) -> Score:
         """Score the training rows under the prior; see `test_log_likelihood`."""
         from bayesreg.posterior.scores import prior_scores
 
         return prior_scores.score(self._spec, None, draws, seed)
 
+    @stage("Scoring under the prior")
     def test_log_likelihood(self, test: Any, *, draws: int = 4000, seed: int = 0) -> Score:
         """Score rows under the prior: the sum over rows of log E_prior[p(y_m | x_m, w)].
 
@@ -281,6 +289,7 @@ class Model(Card):
                         penalties[index] = root.matrix[row, index] ** 2 / 2
         return pd.Series(penalties, pd.Index(names, name="parameter"), name="lambda")
 
+    @stage("Building the model")
     def with_data(self, data: Any, *, missing: str = "raise") -> Model:
         """Put the same model on other rows.
 
@@ -299,6 +308,7 @@ class Model(Card):
         return Model(specify.with_data(self._spec, data, missing))
 
 
+@stage("Building the model")
 def glm(
     formula: Any,
     data: Any = None,
@@ -447,6 +457,7 @@ def logistic(
     return glm(**locals(), family="bernoulli" if trials is None else "binomial")
 
 
+@stage("Building the model")
 def nonlinear(
     formula: str,
     data: Any = None,

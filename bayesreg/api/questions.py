@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from bayesreg.base.errors import check_fraction
+from bayesreg.base.progress import stage
 from bayesreg.inference.posterior import Posterior
 from bayesreg.posterior import contrasts
 from bayesreg.posterior.effects import marginal_effects, margins, ratios
@@ -19,6 +20,7 @@ class Questions:
 
     _posterior: Posterior
 
+    @stage("Averaging the effects")
     def effects(
         self,
         name: str | Sequence[str] | None = None,
@@ -96,6 +98,7 @@ class Questions:
             self._posterior, name, values=values, parameter=parameter, kind=kind, seed=seed, **rows
         ).table(prob)
 
+    @stage("Averaging the effects")
     def effect_draws(
         self,
         name: str | Sequence[str] | None = None,
@@ -119,6 +122,7 @@ class Questions:
             self._posterior, name, values=values, parameter=parameter, kind=kind, seed=seed, **rows
         ).draws()
 
+    @stage("Averaging the predictions")
     def average(
         self,
         data: Any = None,
@@ -169,6 +173,7 @@ class Questions:
         rows = {"data": data, "by": by, "weights": weights, "groups": groups, "seed": seed}
         return margins.averages(self._posterior, at, parameter, **rows).table(prob)
 
+    @stage("Averaging the predictions")
     def average_draws(
         self,
         data: Any = None,

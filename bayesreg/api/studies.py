@@ -12,7 +12,7 @@ import pandas as pd
 from bayesreg.api.fit import Fit
 from bayesreg.api.model import Model
 from bayesreg.base.errors import BayesRegError, check_choice
-from bayesreg.base.progress import wanted
+from bayesreg.base.progress import stage
 from bayesreg.inference.posterior import Posterior
 from bayesreg.posterior.scores import comparison, large_samples
 
@@ -57,6 +57,7 @@ class Comparison(_Study):
             lines.append(f"Monte Carlo errors of elpd: {', '.join(errors)}.")
         return [*lines, *super()._footnotes()]
 
+    @stage("Plotting")
     def plot(self) -> Figure:
         """Plot each model's difference from the best, with its error."""
         from bayesreg.plots import studies
@@ -67,6 +68,7 @@ class Comparison(_Study):
 class Asymptotics(_Study):
     """The DataFrame from `asymptotics`, with a ``verdict`` in words and a ``plot()``."""
 
+    @stage("Plotting")
     def plot(self) -> Figure:
         """Plot the distances against the number of rows."""
         from bayesreg.plots import studies
@@ -126,7 +128,6 @@ def compare(
     k, groups, seed
         For ``"kfold"``, as in `Fit.kfold`. Every model gets the same folds; 10 by default.
     progress : bool, optional
-        Of any refits.
 
     Returns
     -------
@@ -161,20 +162,21 @@ def compare(
     for option, (value, owner) in owners.items():
         if value is not None and by != owner:
             raise BayesRegError(f"{option}= goes with by={owner!r}, not with by={by!r}.")
-    progress = wanted(progress)
-    if by == "loo":
-        table = comparison.by_loo(posteriors, refit, progress)
-    elif by == "kfold":
-        table = comparison.by_kfold(posteriors, 10 if k is None else k, groups, seed, progress)
-    elif by == "evidence":
-        table = comparison.by_evidence(posteriors)
-    elif data is None:
-        raise BayesRegError("by='test' needs the held-out rows; pass them as data=.")
-    else:
-        table = comparison.by_test(posteriors, data, clusters)
+    with stage("Comparing the fits", progress=progress):
+        if by == "loo":
+            table = comparison.by_loo(posteriors, refit, progress)
+        elif by == "kfold":
+            table = comparison.by_kfold(posteriors, 10 if k is None else k, groups, seed, progress)
+        elif by == "evidence":
+            table = comparison.by_evidence(posteriors)
+        elif data is None:
+            raise BayesRegError("by='test' needs the held-out rows; pass them as data=.")
+        else:
+            table = comparison.by_test(posteriors, data, clusters)
     return _as_study(Comparison, table, by=by)
 
 
+@stage("Plotting")
 def forest(
     fits: Mapping[Any, Fit],
     names: str | Iterable[str] | None = None,
@@ -266,5 +268,6 @@ def asymptotics(
     if not isinstance(model, Model):
         hint = " Pass fit.model." if isinstance(model, Fit) else ""
         raise BayesRegError(f"asymptotics takes a Model; got a {type(model).__name__}.{hint}")
-    table = large_samples.study(model._spec, sizes, seed, wanted(progress))
+    with stage("Growing the sample", progress=progress):
+        table = large_samples.study(model._spec, sizes, seed, progress)
     return _as_study(Asymptotics, table, verdict=large_samples.verdict(table))

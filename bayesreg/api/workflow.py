@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from bayesreg.base.progress import stage
 from bayesreg.diagnostics import calibration, influence, sensitivity
 from bayesreg.inference.posterior import Posterior
 from bayesreg.posterior.scores import kfold, loo, metrics, r_squared
@@ -29,7 +30,7 @@ class Workflow:
             options. Those rows then have k = 0, unless their scores are still noisy;
             ``influence_pareto_k`` keeps the first values.
         progress : bool, optional
-            Of the refits. By default a bar is shown in terminals and notebooks.
+            By default, terminals and notebooks show the stage of a call that takes over a second.
 
         Returns
         -------
@@ -39,7 +40,8 @@ class Workflow:
             independent, and ``df`` is its degrees of freedom. ``arviz.compare`` knows no weights:
             for weighted rows, pass it the result's ``as_repeats()``.
         """
-        return loo.loo(self._posterior, refit, progress)
+        with stage("Scoring by leave-one-out", progress=progress):
+            return loo.loo(self._posterior, refit, progress)
 
     def kfold(
         self, k: int = 10, *, groups: Any = None, seed: int = 0, progress: bool | None = None
@@ -67,8 +69,10 @@ class Workflow:
             a weighted row was split. ``mcse`` is the Monte Carlo error of ``elpd`` on these folds.
             ``units``, ``df`` and ``as_repeats()`` are as in `loo`.
         """
-        return kfold.kfold(self._posterior, k, groups, seed, progress)
+        with stage("Cross-validating", progress=progress):
+            return kfold.kfold(self._posterior, k, groups, seed, progress)
 
+    @stage("Computing R2")
     def r2(self, *, prob: float = 0.9, data: Any = None) -> pd.Series:
         """Summarise the Bayesian R2, var(fit) / (var(fit) + var(noise)), over the draws.
 
@@ -93,6 +97,7 @@ class Workflow:
         """
         return r_squared.r2(self._posterior, data, prob)
 
+    @stage("Measuring the predictions")
     def metrics(
         self, test: Any, *, prob: float = 0.9, seed: int = 0, clusters: Any = None
     ) -> pd.Series:
@@ -119,6 +124,7 @@ class Workflow:
         """
         return metrics.metrics(self._posterior, test, prob, seed, clusters)
 
+    @stage("Measuring sensitivity to the prior")
     def sensitivity(self, *, threshold: float = 0.05) -> pd.DataFrame:
         """Measure how each parameter moves when the prior or the likelihood is raised to a power.
 
@@ -138,6 +144,7 @@ class Workflow:
         """
         return sensitivity.sensitivity(self._posterior, threshold)
 
+    @stage("Checking calibration")
     def loo_pit(self, *, seed: int = 0) -> pd.Series:
         """Give P(Y_i <= y_i | the other rows), which is uniform for a calibrated model.
 
@@ -150,6 +157,7 @@ class Workflow:
         """
         return calibration.loo_pit(self._posterior, seed)
 
+    @stage("Measuring influence")
     def influence(self, *, n: int | None = 10) -> pd.DataFrame:
         """List the ``n`` training rows that move the posterior most; None lists all.
 

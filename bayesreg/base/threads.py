@@ -78,6 +78,6 @@ def parallel_map[S, T](function: Callable[[S], T], items: Iterable[S]) -> list[T
 def in_background[T](function: Callable[..., T], *arguments: Any) -> Future[T]:
     """Start ``function(*arguments)`` in a background thread, and return its future."""
     pool = ThreadPoolExecutor(1)
-    future = pool.submit(function, *arguments)
+    future = pool.submit(contextvars.copy_context().run, function, *arguments)
     pool.shutdown(wait=False)
     return future

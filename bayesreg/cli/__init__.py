@@ -10,6 +10,7 @@ import threading
 from collections.abc import Sequence
 
 from bayesreg.base.errors import BayesRegError
+from bayesreg.base.progress import stage
 from bayesreg.cli import arguments, console
 
 __all__ = ["main"]
@@ -40,7 +41,11 @@ def main(argv: Sequence[str] | None = None) -> int:
                 status = int(stop.code or 0)
             else:
                 debug = options.traceback
-                status = importlib.import_module(f"bayesreg.cli.{options.module}").execute(options)
+                progress = False if getattr(options, "quiet", False) else None
+                with stage("Starting", progress=progress) as running:
+                    command = importlib.import_module(f"bayesreg.cli.{options.module}")
+                    running.label = f"Running bayesreg {options.command}"
+                    status = command.execute(options)
             sys.stdout.flush()
             return status
     except (KeyboardInterrupt, Exception) as error:

@@ -14,6 +14,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, TextIO
 
 from bayesreg.base.errors import BayesRegWarning, printable
+from bayesreg.base.progress import cleared
 
 
 def _printable(text: str, stream: TextIO) -> str:
@@ -25,13 +26,16 @@ def _printable(text: str, stream: TextIO) -> str:
 
 def show(text: str) -> None:
     """Print a result to stdout, with control characters escaped."""
-    print(_printable(text, sys.stdout))
+    with cleared():
+        print(_printable(text, sys.stdout))
 
 
 def tell(text: str) -> None:
     """Print one line to stderr. The work goes on if nobody is reading."""
+    line = _printable(re.sub(r"\s*\n\s*", " ", text), sys.stderr)
     try:
-        print(_printable(re.sub(r"\s*\n\s*", " ", text), sys.stderr), file=sys.stderr, flush=True)
+        with cleared():
+            print(line, file=sys.stderr, flush=True)
     except OSError:
         silence(sys.stderr)
 

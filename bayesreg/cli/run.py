@@ -13,6 +13,7 @@ from typing import Any
 
 import bayesreg as br
 from bayesreg.base.errors import BayesRegError, DataWarning, unknown, warn
+from bayesreg.base.progress import stage
 from bayesreg.cli import arguments, config, console, metrics, sources, writing
 from bayesreg.cli.config import Config, Job
 from bayesreg.report import document
@@ -43,17 +44,18 @@ def execute(options: argparse.Namespace) -> int:
             return 0
         writing.folder(out)
         findings = {}
-        progress = False if options.quiet else None
         for name, job in run.jobs.items():
             label = name if len(models) > 1 else "the model"
             say(f"Fitting {label} by {job.fit['method']}")
             with _naming_the_model(job, run):
-                fit = models[name].fit(progress=progress, **job.fit)
+                fit = models[name].fit(**job.fit)
                 fit.save(out / files[name], include_data=run.include_data)
                 say(f"Checking and scoring {label}")
-                findings[name] = gather(fit, test, run.prob, run.checks, run.suggest, progress)
+                with stage("Checking and scoring"):
+                    findings[name] = gather(fit, test, run.prob, run.checks, run.suggest)
         say("Writing the report")
-        report = document.assemble(findings, run.title, run.plots, _provenance(run), br.compare)
+        with stage("Writing the report"):
+            report = document.assemble(findings, run.title, run.plots, _provenance(run), br.compare)
     pictures = _pictures(report)
     text = writing.strict_json(metrics.of_run(report, files, list(pictures)))
     contents = {"report.html": report.html(), "metrics.json": f"{text}\n".encode()} | pictures

@@ -11,6 +11,7 @@ import pandas as pd
 
 import bayesreg as br
 from bayesreg.base.errors import BayesRegError, check_known
+from bayesreg.base.progress import stage
 from bayesreg.cli.config import Source
 from bayesreg.data.reading.parquet import open_with_dask
 
@@ -49,6 +50,7 @@ def _numbered(table: pd.DataFrame) -> pd.DataFrame:
     return table.set_axis(pd.RangeIndex(1, len(table) + 1))
 
 
+@stage("Reading the table")
 def read(source: Source) -> Any:
     """Read the file or bundled data set that ``source`` names, as a pandas or lazy Dask table."""
     if (path := source.path) is None:

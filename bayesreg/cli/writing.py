@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.base.errors import BayesRegError, printable
+from bayesreg.base.progress import cleared
 from bayesreg.storage.container import replacing
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
@@ -45,8 +46,11 @@ def csv(parts: Iterable[pd.DataFrame], file: IO[bytes] | None = None) -> None:
         if file is None and sys.stdout.isatty():  # A file or a pipe gets the cells as they are.
             text = printable(text, keep="\r\n")
         data = memoryview(text.encode(errors="backslashreplace"))
-        while data:  # An unbuffered stdout may take only a part.
-            data = data[(file or sys.stdout.buffer).write(data) :]
+        stream = file or sys.stdout.buffer
+        with cleared():
+            while data:  # An unbuffered stdout may take only a part.
+                data = data[stream.write(data) :]
+            stream.flush()
 
 
 def table(parts: Iterable[pd.DataFrame], path: Path) -> None:

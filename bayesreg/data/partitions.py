@@ -9,10 +9,9 @@ from __future__ import annotations
 import importlib
 import pickle
 import sys
-import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import batched, chain
@@ -22,13 +21,12 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.base.errors import BayesRegError
-from bayesreg.base.progress import progress_bar, wanted
+from bayesreg.base.progress import stage
 from bayesreg.base.threads import single_threaded
 from bayesreg.data.missing_values import MissingCounts, Tallied
 from bayesreg.data.table import as_frame, column_named, library
 
 SAMPLE_ADVICE = "table.sample(frac=0.01, random_state=0).compute()"
-QUIET_SECONDS = 1.0  # A shorter pass shows no bar.
 _FAN_IN = 8
 _BRICK = 100_000
 _BRICKS = 80
@@ -175,23 +173,18 @@ def _client() -> Any:
     return owner if distributed and isinstance(owner, distributed.Client) else None
 
 
-def _compute_with_progress(root: Any, leaves: list[Any], label: str) -> Any:
-    """Compute the Dask task ``root``. If that takes long, a bar counts the finished ``leaves``."""
-    start = time.monotonic()
-    done = 0
-    update = None
-    stack = ExitStack()
+def _compute(root: Any, leaves: list[Any], label: str) -> Any:
+    """Compute the Dask task ``root``, in a stage that counts the finished ``leaves``."""
+    counting = stage(label, len(leaves))
 
     def tick() -> None:
-        """Count one finished partition, and open or update the bar."""
-        nonlocal done, update
-        done = min(done + 1, len(leaves))
-        if update is None and time.monotonic() - start >= QUIET_SECONDS:
-            update = stack.enter_context(progress_bar(label, len(leaves), True))
-        if update is not None:
-            update(done, f"{done:,} of {len(leaves):,} partitions")
+        """Count one finished partition."""
+        done = min(counting.done + 1, len(leaves))
+        counting.update(done, f"{done:,.0f} of {len(leaves):,} partitions")
 
-    with stack:
+    with counting:
+        if not counting.shown:
+            return root.compute()
         if (client := _client()) is None:
             keys = {leaf.key for leaf in leaves}
             hooks = (None, None, None, lambda key, *_: tick() if key in keys else None, None)
@@ -235,7 +228,6 @@ class Partitions:
         usable: Callable[[pd.DataFrame], Tallied],
         each: Callable[[pd.DataFrame, int], T],
         merge: Callable[[list[T]], T],
-        progress: bool | None = None,
         *,
         missing: str = "raise",
         new: bool = False,
@@ -266,7 +258,7 @@ class Partitions:
         while level is leaves or len(level) > 1:
             level = [delayed(_merge)(shared, *batch) for batch in batched(level, _FAN_IN)]
         (root,) = level
-        merged = _compute_with_progress(root, leaves, label) if wanted(progress) else root.compute()
+        merged = _compute(root, leaves, label)
         if merged is None:
             raise BayesRegError("The table has no rows; expected at least one.")
         if isinstance(merged, _Refusal):

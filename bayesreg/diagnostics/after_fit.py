@@ -11,6 +11,7 @@ from bayesreg.base.errors import (
     PriorWarning,
     warn,
 )
+from bayesreg.base.progress import stage
 from bayesreg.base.threads import single_threaded
 from bayesreg.diagnostics import default_priors
 from bayesreg.inference.modes import suspects
@@ -19,6 +20,7 @@ from bayesreg.model import identifiability
 
 
 @single_threaded
+@stage("Checking the fit")
 def announce(posterior: Posterior) -> Posterior:
     """Warn of failed checks, separation and dominant default priors after a fit.
 

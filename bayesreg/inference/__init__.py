@@ -67,8 +67,6 @@ def run(
     check_precision(spec, method)
     progress = wanted(progress)
     route.require_few_passes()
-    if spec.needs_passes:
-        spec = replace(spec, source=spec.source.reporting(progress))
     own = options | {"seed": fingerprint.stream(spec, options["seed"])}
     if not spec.accelerated:
         options["accelerate"] = False

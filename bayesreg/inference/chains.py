@@ -8,6 +8,7 @@ import numpy as np
 
 from bayesreg.base.errors import listing
 from bayesreg.base.problems import FitChecks, Problem
+from bayesreg.base.progress import stage
 from bayesreg.numerics import ess_rhat
 from bayesreg.numerics.convergence import bfmi
 
@@ -36,11 +37,13 @@ class Chains(NamedTuple):
     measured: dict[str, float]
     ess_rhat: dict[str, np.ndarray]
 
+    @stage("Checking convergence")
     def mixed(self) -> Chains:
         """The same, with each parameter's ESS and R-hat worked out."""
         return self._replace(ess_rhat=ess_rhat.of(self.theta))
 
 
+@stage("Checking convergence")
 def check(chains: Chains, labels: tuple[str, ...]) -> FitChecks:
     """Check R-hat, ESS, divergences, tree depth and energy."""
     _, stats, target_accept, measured, mixed = chains

@@ -13,6 +13,7 @@ from scipy import special
 
 from bayesreg.base.errors import BayesRegError, listing
 from bayesreg.base.problems import FitChecks, Problem
+from bayesreg.base.progress import stage
 from bayesreg.base.results import Estimate
 from bayesreg.inference.modes import masses
 from bayesreg.inference.posterior import Posterior
@@ -40,6 +41,7 @@ def obstacle(spec: Spec) -> str | None:
     return None
 
 
+@stage("Drawing from the exact posterior")
 def fit(spec: Spec, *, draws: int, chains: int, seed: int, progress: bool | None) -> Posterior:
     """Draw sigma from its marginal posterior, then the coefficients given it."""
     if reason := obstacle(spec):

@@ -14,6 +14,7 @@ import numpy as np
 
 from bayesreg.base.errors import check_flag
 from bayesreg.base.problems import FitChecks, Problem
+from bayesreg.base.progress import stage
 from bayesreg.base.results import Estimate
 from bayesreg.inference.posterior import Bound, Posterior
 from bayesreg.model.priors.block import standard_normal
@@ -64,6 +65,7 @@ def _linear_response(
     return np.sqrt(theta.var(axis=0) + (1 / values - 1) @ (axes.T @ slopes) ** 2)
 
 
+@stage("Weighing the draws")
 def draw(
     density: Density,
     q: Whitening,
@@ -162,6 +164,7 @@ def _check(
     return weights, FitChecks(tuple(problems), k, values)
 
 
+@stage("Checking the approximation")
 def to_posterior(
     spec: Spec,
     sample: Sample,

@@ -11,7 +11,7 @@ import numpy as np
 
 from bayesreg.base import threads
 from bayesreg.base.errors import BayesRegError, check_count, check_fraction
-from bayesreg.base.progress import wanted
+from bayesreg.base.progress import Stage, stage
 from bayesreg.inference.chains import STATS, Chains, check
 from bayesreg.inference.modes import geometry, starts
 from bayesreg.inference.plan import Route, too_many_passes
@@ -69,8 +69,8 @@ def fit(
         modes = geometry.find(spec, route.density(progress)).modes if searched else None
         start = modes.theta[0] if modes else None
         options["target_accept"] = target_accept or max(b.target_accept for b in spec.blocks)
-        with route.compiling():
-            theta, stats = _pymc_chains(spec, sampler, seed, wanted(progress), options, start)
+        with route.compiling(), stage("Sampling") as sampling:
+            theta, stats = _pymc_chains(spec, sampler, seed, sampling, options, start)
         sampled = Chains(theta, stats, options["target_accept"], {}, {}).mixed()
     checks = check(sampled, spec.layout.labels)
     theta = sampled.theta
@@ -140,7 +140,7 @@ def _pymc_chains(
     spec: Spec,
     sampler: str,
     seed: int,
-    progress: bool,
+    sampling: Stage,
     options: dict[str, Any],
     start: np.ndarray | None,
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
@@ -154,15 +154,19 @@ def _pymc_chains(
     model = plain.build(spec)
     blocks = spec.blocks if start is not None else ()
     initial = {v.name: v.values[0] for b in blocks for v in b.plain_draws(np.array([start]))}
+    options = options | {"tune": options["tune"] or 1000}
+    if sampler == "pymc":  # The other samplers report nothing until they end.
+        sampling.total = options["chains"] * (options["tune"] + options["draws"])
     tree = pm.sample(
         model=model,
         initvals=initial or None,
         nuts_sampler=sampler,
         random_seed=seed,
-        quiet=not progress,
-        progressbar=progress,
+        quiet=True,
+        progressbar=False,
+        callback=(lambda **_: sampling.update(sampling.done + 1)) if sampling.total else None,
         compute_convergence_checks=False,
-        **options | {"tune": options["tune"] or 1000},
+        **options,
     )
     if (tree["posterior"].sizes["chain"], tree["posterior"].sizes["draw"]) != shape:
         raise KeyboardInterrupt  # pm.sample swallows it, and returns what it has.

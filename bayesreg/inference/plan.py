@@ -17,7 +17,7 @@ import numpy as np
 from bayesreg.base import cache
 from bayesreg.base.display import Card
 from bayesreg.base.errors import BayesRegError
-from bayesreg.base.progress import progress_bar
+from bayesreg.base.progress import progress_bar, stage
 from bayesreg.data.partitions import SAMPLE_ADVICE
 from bayesreg.inference.chains import Chains
 from bayesreg.inference.modes import hierarchy
@@ -229,8 +229,10 @@ class Route(Plan):
         """
         if around.modes and around.modes.contested:
             return None
-        attempts = self._with_groups_marginalised(around, run, seed), self._with_cubic(around, run)
-        return next((chains for attempt in attempts for chains in attempt), None)
+        with stage("Integrating out the group effects"):
+            chains = next(self._with_groups_marginalised(around, run, seed), None)
+        with stage("Building the cubic form"):
+            return chains or next(self._with_cubic(around, run), None)
 
     def _with_groups_marginalised(
         self, around: Geometry, run: Sampler, seed: int

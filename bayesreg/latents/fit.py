@@ -12,6 +12,7 @@ import pandas as pd
 from bayesreg.base import limits, streams
 from bayesreg.base.display import Card, Facts
 from bayesreg.base.errors import check_count, check_flag
+from bayesreg.base.progress import stage
 from bayesreg.base.results import Diagnostics
 from bayesreg.latents import checks, columns, objective, scores, storage
 from bayesreg.latents.autoencoder import Autoencoder
@@ -56,6 +57,7 @@ class LatentFit(Card):
         rows = self.model._training_rows() if data is None else columns.replay(self._spec, data)
         return rows.values, rows.index.copy()
 
+    @stage("Scoring the rows")
     def _score(self, scorer: Any, data: Any, draws: int, seed: int) -> Any:
         """Check the options, and score ``data`` or the training rows by ``scorer``."""
         draws = limits.check_draws(draws)
@@ -66,6 +68,7 @@ class LatentFit(Card):
             score = scorer(self._net, *self._rows(data), draws, check_count("seed", seed, 0))
         return replace(score, note=_OPTIMISTIC) if data is None else score
 
+    @stage("Encoding the rows")
     def encode(self, data: Any = None, *, sd: bool = True) -> pd.DataFrame:
         """Return the mean and sd of q(z | x) for each row.
 
@@ -137,6 +140,7 @@ class LatentFit(Card):
         """Return `test_log_likelihood` of the training rows, which is optimistic."""
         return self._score(scores.log_likelihood, None, draws, seed)
 
+    @stage("Reconstructing the rows")
     def reconstruct(self, data: Any = None, *, seed: int = 0) -> pd.DataFrame:
         """Return each row without its noise: E[x | z] averaged over q(z | x).
 
@@ -146,6 +150,7 @@ class LatentFit(Card):
         expected = self._net.reconstruct(values, check_count("seed", seed, 0))
         return pd.DataFrame(expected, index, list(self._spec.columns))
 
+    @stage("Simulating rows")
     def sample(self, n: int, *, seed: int = 0) -> pd.DataFrame:
         """Simulate ``n`` new rows, noise included, in the training table's units and labels."""
         net = self._net
@@ -159,6 +164,7 @@ class LatentFit(Card):
         drawn = spec.likelihood.simulate(rng, net.parameters(z))
         return columns.as_table(spec, spec.to_user(drawn))
 
+    @stage("Computing the loadings")
     def loadings(self, *, standardized: bool = False) -> pd.DataFrame:
         """Return the change in each column per sd of each latent.
 
@@ -182,6 +188,7 @@ class LatentFit(Card):
         )
         return pd.DataFrame((slopes * units).T, pd.Index(spec.columns, name="column"), spec.latents)
 
+    @stage("Summarising")
     def summary(self) -> pd.DataFrame:
         """Return each column's ``intercept``, its `loadings` and, if Gaussian, its ``sigma``."""
         spec = self._spec
@@ -220,6 +227,7 @@ class LatentFit(Card):
         """Return the checks made at the end of training: ``.ok``, ``.problems``, ``.values``."""
         return Diagnostics(self._learned.problems, None, dict(self._learned.measured))
 
+    @stage("Building the PyMC model")
     def to_pymc(self, data: Any = None) -> Any:
         """Return the fitted generative model of some rows, as a ``pymc.Model``.
 
@@ -229,10 +237,12 @@ class LatentFit(Card):
         return objective.to_pymc(self._net, self._rows(data)[0])
 
     @property
+    @stage("Plotting")
     def plot(self) -> LatentPlots:
         """Plots: ``.history()``, ``.latents()`` and ``.loadings()``."""
         return LatentPlots(self)
 
+    @stage("Saving the fit")
     def save(self, path: str | os.PathLike[str], *, include_data: bool = True) -> None:
         """Write one netCDF file, which `bayesreg.load` reads.
 

@@ -20,7 +20,7 @@ from bayesreg.base.errors import (
     listing,
     warn,
 )
-from bayesreg.base.progress import progress_bar
+from bayesreg.base.progress import stage
 from bayesreg.base.threads import single_threaded
 from bayesreg.latents import checks, storage
 from bayesreg.latents.columns import learn
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 
+@stage("Building the model")
 def latent(
     data: Any,
     *,
@@ -160,7 +161,7 @@ class LatentModel(Card):
         init : {"pca", "random"}
             Start from the linear-Gaussian solution, or from random weights.
         progress : bool, optional
-            Show a progress bar; by default, in a terminal or a notebook.
+            Show progress; by default, in a terminal or a notebook.
 
         Returns
         -------
@@ -186,10 +187,11 @@ class LatentModel(Card):
         )
         rng = np.random.default_rng(options["seed"])
         held_out, values = np.split(rng.permutation(values), [options["validation_rows"]])
-        with progress_bar("Training", None, progress) as update:
-            net, history, settled = train(spec, values, held_out, options, rng, update)
-            dimensions = checks.dimensions(net, values, rng)
-            measured = {"steps": float(history[-1, 0])} | checks.measure(net, values, rng)
+        with stage("Training", progress=progress) as training:
+            net, history, settled = train(spec, values, held_out, options, rng, training.update)
+            with stage("Checking the fit"):
+                dimensions = checks.dimensions(net, values, rng)
+                measured = {"steps": float(history[-1, 0])} | checks.measure(net, values, rng)
         idle = checks.unused(dimensions)
         measured["used_dimensions"] = float((~idle).sum())
         failures = list(checks.failures(net, settled, measured, idle))

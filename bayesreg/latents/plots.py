@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import special
 
 from bayesreg.base.errors import BayesRegError, check_choice, check_fraction, printable
+from bayesreg.base.progress import stage
 from bayesreg.data import table
 from bayesreg.data.labels import label_of
 
@@ -40,6 +41,7 @@ def _plain(text: Any) -> str:
     return printable(str(text)).replace("$", r"\$")
 
 
+@stage("Plotting").methods
 class LatentPlots:
     """The plots of a `LatentFit`, reached as ``fit.plot``. Each returns a matplotlib Figure."""
 

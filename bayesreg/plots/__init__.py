@@ -1,5 +1,6 @@
 """One-call plots, reached as ``fit.plot`` and ``model.plot``."""
 
+from bayesreg.base.progress import stage
 from bayesreg.plots.accuracy import AccuracyPlots
 from bayesreg.plots.base import ModelPlots
 from bayesreg.plots.curves import CurvePlots
@@ -13,6 +14,7 @@ from bayesreg.plots.smooths import SmoothPlots
 __all__ = ["ModelPlots", "Plots"]
 
 
+@stage("Plotting").methods
 class Plots(
     MarginalPlots,
     ForestPlots,

@@ -10,6 +10,7 @@ import numpy as np
 
 from bayesreg.base.errors import check_fraction
 from bayesreg.base.limits import CURVES, check_size
+from bayesreg.base.progress import stage
 from bayesreg.data.rows import Rows
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.spec import Spec
@@ -63,6 +64,7 @@ class ModelPlots:
         """List the plotting methods that can be called."""
         return f"Plots: {', '.join(name + '()' for name in dir(self) if name[0] != '_')}"
 
+    @stage("Plotting")
     def prior_predictive(self, data: Any = None, *, draws: int = 50, seed: int = 0) -> Figure:
         """Plot the distribution of the response in data sets simulated from the prior.
 

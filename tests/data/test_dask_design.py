@@ -15,6 +15,7 @@ from scipy import stats
 
 import bayesreg as br
 from bayesreg.base.errors import BayesRegError, DataWarning
+from bayesreg.base.progress import stage
 from bayesreg.data import missing_values, partitions, subsets
 
 FLAT = dict.fromkeys(["Intercept", "*"], br.Prior("Flat"))
@@ -243,15 +244,15 @@ def test_the_subsample_is_fair_to_sorted_and_uneven_partitions(monkeypatch):
     assert stats.kstest(sample.x / len(table), "uniform").pvalue > 1e-3
 
 
-def test_a_long_pass_shows_its_progress(data, monkeypatch, capsys):
+def test_a_long_pass_shows_its_progress(data, capsys):
     table = partitions.Partitions.of(cut(data, (100, 200)), ["x"])
 
     def count(progress):
         usable = partial(missing_values.complete, names=["x"], labels=())
-        return table.scan("Counting", usable, lambda part, _: len(part), sum, progress)[0]
+        with stage("Fitting", progress=progress):
+            return table.scan("Counting", usable, lambda part, _: len(part), sum)[0]
 
     assert count(True) == 300
-    monkeypatch.setattr(partitions, "QUIET_SECONDS", 0)
     capsys.readouterr()
     count(False)
     assert not capsys.readouterr().err

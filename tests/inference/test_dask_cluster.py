@@ -81,8 +81,7 @@ def test_bad_input_on_a_worker_is_an_ordinary_error(client, table):
         br.linear("y ~ log(z)", table)
 
 
-def test_progress_is_shown_on_a_cluster(client, table, monkeypatch, capsys):
-    monkeypatch.setattr(partitions, "QUIET_SECONDS", 0)
+def test_progress_is_shown_on_a_cluster(client, table, capsys):
     br.logistic("y ~ x", table).fit("laplace", progress=True)
     shown = capsys.readouterr().err
     assert "Scoring 500 draws" in shown

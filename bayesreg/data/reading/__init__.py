@@ -19,6 +19,7 @@ from typing import Literal
 import pandas as pd
 
 from bayesreg.base.errors import BayesRegError
+from bayesreg.base.progress import stage
 from bayesreg.data.reading.columns import typed_frame
 from bayesreg.data.reading.delimited import read_delimited
 from bayesreg.data.reading.layout import find_table
@@ -46,6 +47,7 @@ _FOREIGN = {
 }
 
 
+@stage("Reading the table")
 def read_table(
     path: str | os.PathLike[str],
     *,

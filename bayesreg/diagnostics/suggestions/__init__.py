@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from bayesreg.base.errors import BayesRegError, check_count, collecting, listing
-from bayesreg.base.progress import progress_bar
+from bayesreg.base.progress import stage
 from bayesreg.base.threads import single_threaded
 from bayesreg.data.partitions import SAMPLE_ADVICE
 from bayesreg.diagnostics.misfit.finding import OF_GROUPS
@@ -105,7 +105,7 @@ def _describe(search: Search, candidate: Candidate, **more: str) -> dict[str, An
 
 @single_threaded
 def suggest(
-    posterior: Posterior, max_fits: int, seed: int, progress: bool | None
+    posterior: Posterior, max_fits: int, seed: int
 ) -> tuple[pd.DataFrame, list[Posterior], pd.DataFrame]:
     """Fit the remedies of failed checks. Gives the table, each row's posterior, and the data."""
     max_fits = check_count("max_fits", max_fits)
@@ -124,12 +124,12 @@ def suggest(
         raise BayesRegError(
             f"suggest() fits other models to the training rows, which are not in memory. {remedy}"
         )
-    with progress_bar("Trying remedies", max_fits, progress) as bar, collecting():
-        search = Search(posterior, max_fits, seed, bar)
+    with stage("Trying remedies", max_fits) as trying, collecting():
+        search = Search(posterior, max_fits, seed, trying.update)
         search.run()
         best = search.best()
         verdict = _verdict(search, best)
-        bar(max_fits)
+        trying.update(max_fits)
     rows = [_describe(search, each, reason=_reason(search, each)) for each in best]
     table = pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS)
     objections = search.objections()

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesreg.base.progress import stage
 from bayesreg.inference.modes import hierarchy, masses, search, starts, suspects
 from bayesreg.inference.modes.climbing import at_mode
 from bayesreg.inference.modes.masses import Basin, Modes
@@ -41,6 +42,7 @@ def _heaviest(basins: list[Basin], complete: bool = True) -> Geometry:
     return Geometry.at(modes.basins[0], modes if len(modes.basins) > 1 else None)
 
 
+@stage("Searching for modes")
 def find(spec: Spec, density: Density, *, given_sigma: bool = True) -> Geometry:
     """Search for the posterior's modes, and whiten by the curvature at the heaviest.
 
@@ -79,6 +81,7 @@ def _basin(spec: Spec, density: Density, mode: newton.Mode) -> Basin:
     return Basin(density, Whitening.full(mode.point, basis), mode.value)
 
 
+@stage("Weighing the modes")
 def weigh(spec: Spec, density: Density, modes: list[newton.Mode]) -> Modes | None:
     """Estimate each mode's share of the posterior mass; None if there is only one."""
     if len(modes) == 1:

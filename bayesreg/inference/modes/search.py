@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from bayesreg.base.progress import stage
 from bayesreg.inference.modes import leverage, starts
 from bayesreg.inference.modes.starts import Start, first_guess
 from bayesreg.model import likelihood
@@ -225,6 +226,7 @@ def _from_a_sample(search: _Search, first: newton.Mode) -> None:
         search.climb(mode.point, mode.basis)
 
 
+@stage("Searching for modes")
 def find(
     spec: Spec, density: Density, tolerance: float = 1e-14, near: likelihood.Guess | None = None
 ) -> list[newton.Mode]:

@@ -40,7 +40,7 @@ class RowSource:
     def reduce[T](self, label: str, each: Callable[[Rows], T], merge: Callable[[list[T]], T]) -> T:
         """Apply ``each`` to the rows in chunks, and ``merge`` the results in their order.
 
-        ``label`` names the pass in a progress bar, for a source that shows one.
+        ``label`` names the pass in the line of progress, for a source whose passes are slow.
         """
         parts = threads.parallel_map(each, self.all_rows().pieces(_PIECE))
         return merge(parts) if len(parts) > 1 else parts[0]
@@ -91,10 +91,6 @@ class RowSource:
         """Whether the table has this column, even if the model does not use it."""
         sample = self.sample()
         return column in sample.frame or column in sample.table
-
-    def reporting(self, progress: bool | None) -> RowSource:
-        """The same rows, whose long passes show their progress or not."""
-        return self
 
     def refusal(self) -> BayesRegError:
         """The error for work that needs rows which are not at hand."""

@@ -192,7 +192,7 @@ class DesignPass:
         if self.stateful or asked.functions or "C" in formula.calls or not numbers:
             return None
         try:
-            summary = self.scan(partitions, progress=False, first_only=True)
+            summary = self.scan(partitions, first_only=True)
             if any(table.is_labels(summary.exemplars[name]) for name in formula.predictors):
                 return None
             recipe = self.recipe(summary)

@@ -54,7 +54,6 @@ class Partitioned(RowSource):
 
     reader: Reader
     table: Any
-    progress: bool | None = None
     out_of_core = True
 
     def _row_filter(self) -> Callable[[pd.DataFrame], pd.DataFrame]:
@@ -67,7 +66,7 @@ class Partitioned(RowSource):
     def _scan(self, label: str, each: Any, merge: Any) -> Any:
         """One pass: ``each`` of every partition's usable rows, merged, and counts of the rows."""
         partitions = Partitions.of(self.table, self.reader.columns)
-        return partitions.scan(label, self.reader.usable, each, merge, self.progress, new=True)
+        return partitions.scan(label, self.reader.usable, each, merge, new=True)
 
     def _reduce[T](
         self, label: str, each: Callable[[Rows], T], merge: Callable[[list[T]], T]
@@ -169,9 +168,7 @@ class PartitionedTraining(Partitioned):
 
     def _scan(self, label: str, each: Any, merge: Any) -> Any:
         """One pass over the training rows, without those that were dropped."""
-        return self.partitions.scan(
-            label, self.reader.usable, each, merge, self.progress, missing="drop"
-        )
+        return self.partitions.scan(label, self.reader.usable, each, merge, missing="drop")
 
     def _reduce(self, label: str, each: Any, merge: Any) -> Any:
         """Apply ``each`` to the rows and merge; refuse a table whose row count has changed."""
@@ -204,7 +201,3 @@ class PartitionedTraining(Partitioned):
                 self.subsample, self.moments, scan, find_direction
             )
         return self.cache["separation"]
-
-    def reporting(self, progress: bool | None) -> RowSource:
-        """The same rows, whose passes show their progress or not."""
-        return replace(self, progress=progress)
