@@ -162,7 +162,9 @@ def test_a_first_plot_leaves_a_notebook_showing_its_own_figures(tmp_path):
         "matplotlib.interactive(True)\n"
     )
     code = (
-        "import bayesreg as br, matplotlib\n"
+        "import sys, types, bayesreg as br, matplotlib\n"
+        "sys.modules['IPython'] = shell = types.ModuleType('IPython')\n"
+        "shell.get_ipython, shell.version_info = lambda: None, (9, 0)\n"
         "br.linear('age ~ educ', br.datasets.load('anes96')).fit('exact').plot.forest()\n"
         "assert matplotlib.is_interactive()\n"
     )

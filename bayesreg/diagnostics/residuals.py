@@ -41,13 +41,18 @@ def _row_keys(spec: Spec, frame: pd.DataFrame, training: bool, seed: int) -> np.
     weights = spec.recipe.weights
     frame = frame.drop(columns=[weights.column] if weights else [], errors="ignore")
     numbers = frame[[name for name in spec.recipe.kinds if name in frame]].select_dtypes(float)
-    digits = np.ldexp(np.frexp(numbers.to_numpy())[0], 20), numbers.to_numpy() * 1e4
-    rounded = np.any([np.abs(d - np.round(d)) < 1e-7 for d in digits], axis=0).all(axis=1)
-    labels = pd.util.hash_array(np.array([str(label) for label in frame.index], dtype=object))
+    rounded = np.arange(len(frame))
+    for _, column in numbers.items():
+        values = column.to_numpy()[rounded]
+        digits = np.array([np.ldexp(np.frexp(values)[0], 20), values * 1e4])
+        rounded = rounded[(np.abs(digits - np.round(digits)) < 1e-7).any(axis=0)]
+    labels = np.zeros(len(frame), np.uint64)
+    texts = np.array([str(label) for label in frame.index[rounded]], dtype=object)
+    labels[rounded] = pd.util.hash_array(texts)
     parts = pd.DataFrame({"row": pd.util.hash_pandas_object(frame, index=False).to_numpy()})
-    parts["label"] = labels * rounded
+    parts["label"] = labels
     if training:
-        parts["repeat"] = parts.groupby(["row", "label"]).cumcount()
+        parts["repeat"] = parts.groupby(["row", "label"], sort=False).cumcount()
     mixed = pd.util.hash_pandas_object(parts, index=False).to_numpy()
     return pd.util.hash_array(mixed ^ np.random.SeedSequence(seed).generate_state(1, np.uint64))
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from types import SimpleNamespace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -105,16 +104,13 @@ class AccuracyPlots(FitPlots):
 
         Beyond 5,000 rows, those whose log-likelihood varies most over the draws are shown.
         """
-        import xarray as xr
-
         rows, screened = self._most_variable_rows()
         pointwise = loo.pointwise(self._posterior, rows)
         limit = psis.k_threshold(len(self._posterior.flat))
         infinite = ~np.isfinite(pointwise.k)
         k = np.where(infinite, 0.5 + pointwise.k[~infinite].max(initial=1), pointwise.k)
-        result = SimpleNamespace(pareto_k=xr.DataArray(k, dims="obs"), good_k=limit)
-        dots = {"size": 12 if len(k) < 1500 else 4}
-        figure, (ax,) = canvas.through_arviz("plot_khat", result, visuals={"khat": dots})
+        figure, (ax,) = canvas.blank()
+        ax.scatter(np.arange(len(k)), k, 12 if len(k) < 1500 else 4, "C0", label="k")
         ax.axhline(limit, color="C3", linestyle="--", linewidth=1)
         for at in np.argsort(-k)[:_NAMED_ROWS]:
             label = plain(rows.index[at], 24)

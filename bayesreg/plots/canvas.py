@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import textwrap
 import threading
 from collections.abc import Iterator, Sequence
@@ -71,20 +72,26 @@ def central_band(draws: Any, prob: float) -> np.ndarray:
     return np.quantile(draws, [tail, 1 - tail], axis=0)
 
 
+def _load_backend() -> None:
+    """Load pyplot's backend, which is what makes a notebook display a Figure as a picture."""
+    import matplotlib.pyplot as plt
+    from matplotlib.backends import backend_registry
+
+    with SETTINGS_LOCK:
+        backend_registry.load_backend_module(plt.get_backend())
+
+
 @contextmanager
 def _detached() -> Iterator[None]:
     """Keep the figures made inside this block out of pyplot's list of open figures.
 
     A notebook would otherwise show a returned figure twice.
-
-    Going through pyplot at all is what makes a notebook display a Figure as a picture.
     """
     import matplotlib.pyplot as plt
-    from matplotlib.backends import backend_registry
 
     with SETTINGS_LOCK:
         # A notebook's backend turns interactive mode on as it loads, which leaving ioff would undo.
-        backend_registry.load_backend_module(plt.get_backend())
+        _load_backend()
         before = set(plt.get_fignums())
         try:
             with plt.ioff():
@@ -98,12 +105,15 @@ def blank(
     size: tuple[float, float] = SIZE, count: int = 1, columns: int = 1, shared: bool = False
 ) -> tuple[Figure, list[Axes]]:
     """An empty figure with ``count`` panels in ``columns``, which may have ``shared`` axes."""
-    import matplotlib.pyplot as plt
+    from matplotlib.figure import Figure
 
-    with _detached():
-        figure, axes = plt.subplots(
-            -(-count // columns), columns, figsize=size, squeeze=False, sharex=shared, sharey=shared
-        )
+    # A script needs no backend, and choosing one may import a whole GUI toolkit.
+    if "IPython" in sys.modules:
+        _load_backend()
+    figure = Figure(size)
+    axes = figure.subplots(
+        -(-count // columns), columns, squeeze=False, sharex=shared, sharey=shared
+    )
     for ax in axes.flat[count:]:
         ax.remove()
     return figure, list(axes.flat[:count])

@@ -7,14 +7,13 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from bayesreg.base.errors import BayesRegError, check_fraction
 from bayesreg.data.rows import Rows
 from bayesreg.numerics import kde
 from bayesreg.numerics.thinning import thinned
 from bayesreg.plots import canvas, selection
-from bayesreg.plots.base import OBSERVED, predictive_groups
+from bayesreg.plots.base import OBSERVED
 from bayesreg.plots.canvas import Style, central_band, percent, plain, response_label
 from bayesreg.plots.survival import SurvivalPlots
 
@@ -23,6 +22,7 @@ if TYPE_CHECKING:
 
 _ROWS, _REPLICATES, _CURVES, _BARS, _ACROSS = 10_000, 400, 30, 40, 3
 
+_BAND_POINTS = 250
 _DOTS: Style = {"color": "black", "marker": ".", "linestyle": ""}
 _BAND: Style = {"color": "C0", "alpha": 0.25}
 _SHARE_DOTS: Style = {"color": "black", "marker": "o", "markersize": 4, "linestyle": ""}
@@ -38,6 +38,11 @@ def _count_edges(y: np.ndarray, replicated: np.ndarray) -> np.ndarray:
     if low == 0 and step > 1:
         return np.append(0, np.arange(1, high + step, step))
     return np.arange(low, high + step, step)
+
+
+def _signed_root(values: np.ndarray) -> np.ndarray:
+    """The square root, extended below zero, where an axis may reach before its limits are set."""
+    return np.sign(values) * np.sqrt(np.abs(values))
 
 
 class PredictivePlots(SurvivalPlots):
@@ -73,17 +78,13 @@ class PredictivePlots(SurvivalPlots):
         rows, replicated, note = self._recorded(data, prob, seed)
         edges = _count_edges(rows.response, replicated)
         bars, observed = (np.digitize(v, edges[1:]) for v in (replicated, rows.response))
-        hidden = {"title": False, "observed_markers": False}
-        figure, (ax,) = canvas.through_arviz(
-            "plot_ppc_rootogram",
-            predictive_groups(bars, observed),
-            ci_prob=prob,
-            point_estimate="mean",
-            visuals=hidden
-            | {"credible_interval": {"width": 6}, "predictive_markers": {"marker": "_"}},
-        )
-        # ArviZ leaves out a count that was never observed, which is often the misfit.
+        simulated = np.array([np.bincount(each, minlength=len(edges)) for each in bars])
         frequency = np.bincount(observed, minlength=len(edges))
+        x = np.arange(len(edges))
+        figure, (ax,) = canvas.blank()
+        ax.set_yscale("function", functions=(_signed_root, lambda root: root * np.abs(root)))
+        ax.vlines(x, *central_band(simulated, prob), linewidth=6, label="interval", **_BAND)
+        ax.plot(x, simulated.mean(axis=0), "_", color="C0", markersize=8, label="expected")
         ax.plot(frequency, label="observed", clip_on=False, zorder=5, **_DOTS)
         stops = edges[1:] - 1
         labels = [f"{a}" if a == b else f"{a}–{b}" for a, b in zip(edges, stops, strict=False)]
@@ -96,7 +97,7 @@ class PredictivePlots(SurvivalPlots):
         ax.set_xticks(ticks, [labels[k] for k in ticks])
         ax.set(xlabel=response_label(self._spec), ylabel="rows (square-root scale)")
         ax.set(xlim=(-0.7, len(edges) - 0.3), ylim=(0, 1.1 * ax.dataLim.y1))
-        ax.grid(False)
+        ax.locator_params(axis="y", integer=True)
         entries = {"observed": _DOTS, "expected": {"color": "C0"}}
         canvas.simulation_legend(figure, entries, prob, _BAND)
         # Thinned ticks may skip the last label.
@@ -165,6 +166,8 @@ class PredictivePlots(SurvivalPlots):
             The mass of the pointwise band in which a calibrated model's curve would lie.
         seed : int
         """
+        from scipy.optimize import isotonic_regression
+
         spec = self._spec
         prob = check_fraction("prob", prob)
         spec.response.require_plot("calibration")
@@ -175,22 +178,21 @@ class PredictivePlots(SurvivalPlots):
         at, place, note = selection.sample_observations(counts * trials, _ROWS // 2, seed)
         note = f"{thinned_by} {note}".strip()
         rng = np.random.default_rng([seed, 4])
-        # ArviZ breaks ties by position, which misleads on a table that is sorted by its labels.
-        order = rng.permutation(len(at))
-        at = at[order]
-        place = place[order]
         labels = place % trials[at] < everything.response[at]
         rows = replace(everything.take(at), weights=None)
         p = self._simulate(rows, "mean", 2 * _REPLICATES, seed)
-        # ArviZ predicts by the mean of the simulated labels, which evenly spaced uniforms steady.
-        even = np.broadcast_to((np.arange(len(p))[:, None] + 0.5) / len(p), p.shape)
-        groups = predictive_groups(
-            (rng.permuted(even, axis=0) < p).astype(np.int8), labels.astype(np.int8)
-        )
-        visuals = {"lines": OBSERVED, "title": False}
-        figure, (ax,) = canvas.through_arviz(
-            "plot_ppc_pava", groups, (5.5, 4.8), ci_prob=prob, visuals=visuals
-        )
+        predicted = p.mean(axis=0)
+        # Ties are broken at random, since a table is often sorted by its labels.
+        order = np.lexsort((rng.random(len(at)), predicted.round(12)))
+        x = predicted[order]
+        # The band needs no more points than the figure has pixels.
+        even = np.searchsorted(x, np.linspace(x[0], x[-1], _BAND_POINTS)).clip(max=len(x) - 1)
+        shown = np.union1d(even, thinned(np.arange(len(x)), _BAND_POINTS))
+        curves = [isotonic_regression(rng.random(len(x)) < own[order]).x[shown] for own in p]
+        figure, (ax,) = canvas.blank((5.5, 4.8))
+        ax.fill_between(x[shown], *central_band(curves, prob), lw=0, label="interval", **_BAND)
+        ax.plot(x[[0, -1]], x[[0, -1]], "--", color="0.3", label="calibrated")
+        ax.plot(x, isotonic_regression(labels[order]).x, label="observed", **OBSERVED)
         name = response_label(spec, "{outcome}")
         ax.set(xlabel=f"predicted P({name})", ylabel="observed share (isotonic fit)")
         canvas.legend(figure, {"observed": OBSERVED, f"{percent(prob)} band if calibrated": _BAND})
@@ -251,8 +253,9 @@ class PredictivePlots(SurvivalPlots):
         rows, replicated, note = self._recorded(data, prob, seed)
         fitted = self._simulate(rows, "mean", _REPLICATES, seed).mean(axis=0).round(12)
         bins = selection.quantile_bins(fitted, 20)
-        table = pd.DataFrame(np.column_stack([fitted, rows.response, replicated.T]))
-        x, observed, *rates = table.groupby(bins).mean().to_numpy().T
+        members = bins[:, None] == np.unique(bins)
+        average = members / members.sum(axis=0)
+        x, observed, rates = (values @ average for values in (fitted, rows.response, replicated))
         figure, (ax,) = canvas.blank()
         ax.vlines(x, *central_band(rates, prob), linewidth=7, label="interval", **_BAND)
         ax.plot(x, observed, label="observed", **_DOTS)
