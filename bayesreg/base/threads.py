@@ -6,8 +6,9 @@ import contextvars
 import functools
 import os
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any
 
 _LOCK = threading.Lock()
@@ -75,9 +76,15 @@ def parallel_map[S, T](function: Callable[[S], T], items: Iterable[S]) -> list[T
     return run()
 
 
-def in_background[T](function: Callable[..., T], *arguments: Any) -> Future[T]:
-    """Start ``function(*arguments)`` in a background thread, and return its future."""
+@contextmanager
+def background() -> Iterator[Callable[[Callable[[], Any]], Future[Any]]]:
+    """Yield a function that queues a job for one background thread, and returns its future.
+
+    Leaving the block cancels the jobs that have not begun, and waits for the one that has.
+    """
+    context = contextvars.copy_context()
     pool = ThreadPoolExecutor(1)
-    future = pool.submit(contextvars.copy_context().run, function, *arguments)
-    pool.shutdown(wait=False)
-    return future
+    try:
+        yield lambda job: pool.submit(context.run, on_one_core, job)
+    finally:
+        pool.shutdown(cancel_futures=True)

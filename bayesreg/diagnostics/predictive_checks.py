@@ -15,7 +15,13 @@ from bayesreg.base.errors import BayesRegError, check_fraction
 from bayesreg.data.rows import BLOCK_CELLS, Rows, repeated
 from bayesreg.data.survey import unequal
 from bayesreg.data.table import as_column
-from bayesreg.diagnostics.statistics import STATISTICS, CheckedRows, Replicates, Statistic
+from bayesreg.diagnostics.statistics import (
+    BY_FITTED,
+    STATISTICS,
+    CheckedRows,
+    Replicates,
+    Statistic,
+)
 from bayesreg.inference import check_seed
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.families.base import ETA
@@ -26,6 +32,7 @@ from bayesreg.posterior.prediction.predictor import Predictor
 
 # Draws that share one reading of the design.
 _TOGETHER = 40
+_FEWEST_COUNTED = 1000
 
 
 def _apply_function(name: str, function: Callable[..., Any], replicates: Replicates) -> np.ndarray:
@@ -87,6 +94,25 @@ def _measure_replicates(
     return np.hstack(threads.parallel_map(each, range(0, len(posterior.flat), size)))
 
 
+def _event_rates(
+    posterior: Posterior, rows: Rows, checked: CheckedRows, chosen: list[Statistic], seed: int
+) -> np.ndarray | None:
+    """The ``chosen`` statistics of all the rows by replicate, if a short cut can count them.
+
+    That is so for many binary responses, whose default statistics are all shares of events.
+    """
+    means = [*BY_FITTED.values(), STATISTICS["mean"]]
+    if len(rows) < _FEWEST_COUNTED or not {*chosen} <= {*means} or not posterior.shortcuts:
+        return None
+    cells = np.full(len(rows), len(checked.fifths))
+    for k, fifth in enumerate(checked.fifths):
+        cells[fifth] = k
+    if (counts := posterior.shortcuts.event_counts(rows, cells, seed)) is None:
+        return None
+    rates = [*counts[:-1] / len(checked.fifths[0]), counts.sum(axis=0) / len(rows)]
+    return np.array([rates[means.index(statistic)] for statistic in chosen])
+
+
 def _repeat_by_weight(at: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Repeat the row positions ``at`` in proportion to their survey ``weights``.
 
@@ -133,9 +159,12 @@ def ppc(
 
     observed = of_record(RecordedResponses._make(v[None] for v in RecordedResponses.of(rows)))
     simulate = posterior, rows, check_seed(seed), lambda y: of_record(scheme.record(y))
-    if built_in:
+    values = None
+    if by is None and not surveyed:
+        values = _event_rates(posterior, rows, subsets[0], [*chosen.values()], seed)
+    if values is None and built_in:
         values = _measure_replicates(*simulate)
-    else:  # A user's function may not bear being called from two threads.
+    elif values is None:  # A user's function may not bear being called from two threads.
         values = threads.on_one_core(_measure_replicates, *simulate)
     # Ties count half, or a discrete statistic that the model reproduces would look extreme.
     tied = np.isclose(values, observed, rtol=1e-12, atol=0)

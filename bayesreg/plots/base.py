@@ -129,6 +129,14 @@ class FitPlots(ModelPlots):
         draws = thinned(self._posterior.flat, most)
         return simulate(Predictor(self._spec, draws, seed), rows, kind)
 
+    def _fitted(self, rows: Rows, most: int, seed: int) -> np.ndarray:
+        """Each row's mean, averaged over at most ``most`` draws; any levels are the last axis."""
+        predictor = Predictor(self._spec, thinned(self._posterior.flat, most), seed)
+        means = (
+            predictor.simulate(block, "mean").mean(axis=-1) for block in predictor.blocks(rows)
+        )
+        return np.concatenate([each.T for each in means])
+
     def _replicate(
         self, data: Any, by: Any, prob: float, seed: int, most_rows: int, most_draws: int
     ) -> Replicates:

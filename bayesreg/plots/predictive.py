@@ -251,7 +251,7 @@ class PredictivePlots(SurvivalPlots):
     def _event_rates(self, data: Any, prob: float, seed: int) -> Figure:
         """Plot the observed and simulated shares of events, in bins of predicted probability."""
         rows, replicated, note = self._recorded(data, prob, seed)
-        fitted = self._simulate(rows, "mean", _REPLICATES, seed).mean(axis=0).round(12)
+        fitted = self._fitted(rows, _REPLICATES, seed).round(12)
         bins = selection.quantile_bins(fitted, 20)
         members = bins[:, None] == np.unique(bins)
         average = members / members.sum(axis=0)

@@ -84,8 +84,8 @@ class ResidualPlots(FitPlots):
         apart = ""
         if x is None:
             # A group's effect has seen the row, so with it a right model would show a slope.
-            means = self._simulate(rows.take(at).without_groups(), "mean", _DRAWS, seed)
-            place = spec.response.fitted_positions(means.mean(axis=0))
+            means = self._fitted(rows.take(at).without_groups(), _DRAWS, seed)
+            place = spec.response.fitted_positions(means)
             place = np.array([float(f"{value:.12g}") for value in place])
             levels = False
             name = canvas.response_label(spec, spec.response.fitted_label)

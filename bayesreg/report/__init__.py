@@ -45,6 +45,7 @@ def write(
     """
     from bayesreg.inference.posterior import Posterior
     from bayesreg.report import document, findings
+    from bayesreg.report.pictures import Pictures
     from bayesreg.storage.container import replacing
 
     # Fit.report calls this, so Fit itself cannot be imported here.
@@ -60,8 +61,10 @@ def write(
         raise BayesRegError(
             f"{os.fspath(path)!r} is not a plain file; name one, such as 'report.html'."
         )
+    pictures = Pictures(fit, test, findings.PROB)
     # Entered first, so that a path that cannot be written fails before the long work.
-    with replacing(target) as scratch:
-        page = document.assemble({"fit": findings.gather(fit, test, suggest=suggest)}, title)
+    with replacing(target) as scratch, pictures.drawing_ahead():
+        found = findings.gather(fit, test, suggest=suggest)
+        page = document.assemble({"fit": found}, title, begun={"fit": pictures})
         scratch.write_bytes(page.html())
     return target

@@ -6,7 +6,6 @@ import base64
 import math
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import Future
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, ClassVar
@@ -147,14 +146,9 @@ class Picture:
     kind: ClassVar[str] = "picture"
     name: str
     caption: str
-    encoding: Future[bytes]
+    png: bytes
     width: int
     height: int
-
-    @property
-    def png(self) -> bytes:
-        """The bytes of the PNG image, waiting for its background encoding to finish if need be."""
-        return self.encoding.result()
 
     @property
     def uri(self) -> str:

@@ -10,7 +10,7 @@ import pandas as pd
 from bayesreg.base.errors import listing
 from bayesreg.model.spec import Spec
 from bayesreg.plots import forests
-from bayesreg.report import naming, pictures
+from bayesreg.report import naming, rendering
 from bayesreg.report.blocks import ABSENT, Block, Pairs, Section, Table, Text, cautions, number
 from bayesreg.report.findings import Findings, Outcome, attempt
 from bayesreg.report.verdict import Answer
@@ -183,14 +183,14 @@ def _blocks(findings: Mapping[str, Findings], rankings: Rankings, plots: bool) -
         return
     first = next((by for by, outcome in rankings.items() if outcome), None)
     if first and not _one_model(findings):
-        yield pictures.draw(
+        yield rendering.draw(
             "comparison", f"The models by {_BY[first]}.", rankings[first].value.plot
         )
     if names := [name for one in findings.values() for name in _slopes(one.spec)]:
         posteriors = {name: one.fit._posterior for name, one in findings.items()}
         caption = "The slopes of each model."
         prob = next(iter(findings.values())).prob
-        yield pictures.draw("forest", caption, forests.coefficients, posteriors, names, prob)
+        yield rendering.draw("forest", caption, forests.coefficients, posteriors, names, prob)
 
 
 def section(findings: Mapping[str, Findings], rankings: Rankings, plots: bool) -> Section:

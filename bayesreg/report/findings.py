@@ -17,6 +17,7 @@ from bayesreg.posterior.scores import loo
 if TYPE_CHECKING:
     from bayesreg import Fit
 
+PROB = 0.9
 # Beyond this, leaving each row out would take far longer than all the rest.
 MOST_LOO_ROWS = 20_000
 MOST_EFFECTS = 12
@@ -117,6 +118,11 @@ class Findings:
         return self.summary.drop(self.fit.model.group_effects)
 
 
+def predictors_of(fit: Fit) -> list[str]:
+    """The columns whose effects a report shows: all predictors but the grouping ones."""
+    return [name for name in fit.model.predictors if name not in fit.model.groups]
+
+
 def _effects(fit: Fit, names: list[str], prob: float) -> Outcome:
     """The average marginal effects of the predictors ``names``, as one table for the report.
 
@@ -177,7 +183,7 @@ def _evidence(fit: Fit) -> Outcome:
 def gather(
     fit: Fit,
     test: Any,
-    prob: float = 0.9,
+    prob: float = PROB,
     checks: Mapping[str, Any] | None = None,
     suggest: bool = False,
     progress: bool | None = None,
@@ -217,7 +223,7 @@ def gather(
         raise BayesRegError(
             f"The predictive checks cannot be made as asked: {training_checks.reason}"
         )
-    predictors = [name for name in model.predictors if name not in model.groups]
+    predictors = predictors_of(fit)
     on_dask = model.n_rows is not None and not model.in_memory
     # The ELBO's gap needs the evidence, and would compute it after all.
     bounded = fit.method in ("laplace", "vi") and fit._posterior.diagnostics.computed

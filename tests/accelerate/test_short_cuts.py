@@ -9,10 +9,12 @@ import simulated
 from scipy import special, stats
 
 import bayesreg as br
+from bayesreg.accelerate.taylor import events
 from bayesreg.accelerate.taylor.hermite import TOLERANCE
 from bayesreg.model import families
 from bayesreg.model.families.base import ETA
 from bayesreg.numerics.logs import logsumexp
+from bayesreg.posterior import likelihoods
 
 CASES = [
     ("gaussian", None, ""),
@@ -34,7 +36,7 @@ def fits(request):
     table.loc[12:20, "x"] *= 2
     model = br.glm("y ~ x * z + g + offset(o)" + more, table, **simulated.options(family, link))
     fit = model.fit()
-    vars(plain := replace(fit._posterior))["narrow"] = None
+    vars(plain := replace(fit._posterior))["shortcuts"] = None
     rows = table[:600].assign(x=lambda t: t.x * np.where(t.index % 10, 1, 6))
     return fit, br.Fit(plain, fit.model), rows
 
@@ -70,7 +72,7 @@ def test_leave_one_out(fits):
 def test_leave_one_out_smooths_more_rows_of_a_fit_with_few_draws():
     table = simulated.table("bernoulli", "logit", n=12_000)
     fit = br.logistic("y ~ x * z + g + offset(o)", table).fit(draws=200)
-    vars(plain := replace(fit._posterior))["narrow"] = None
+    vars(plain := replace(fit._posterior))["shortcuts"] = None
     found, expected = fit.loo(), br.Fit(plain, fit.model).loo()
     assert (np.asarray(found.pareto_k) == 0).any()
     np.testing.assert_allclose(found.elpd_i, expected.elpd_i, rtol=0, atol=TOLERANCE)
@@ -81,6 +83,45 @@ def test_effects_and_r2(fits):
     size = fits[1].predict(fits[2])["mean"].abs().mean()
     np.testing.assert_allclose(found, expected, rtol=0, atol=2 * TOLERANCE * size)
     np.testing.assert_allclose(fits[0].r2(), fits[1].r2(), rtol=0, atol=TOLERANCE)
+
+
+def test_the_cubic_log_likelihood_is_used_only_where_it_passes_its_check(fits):
+    posterior = fits[0]._posterior
+    scored = []
+
+    def exact(theta):
+        scored.append(len(theta))
+        return likelihoods.total(posterior.spec, theta)
+
+    draws = posterior.flat[::12]
+    found = likelihoods.near_draws(posterior, draws, exact)
+    assert scored == [64] or fits[0].model.family != "bernoulli"
+    errors = found - exact(draws)
+    assert np.sqrt(np.mean(errors**2)) < 0.002
+    draws = np.vstack([draws[:5], draws[5] + 30 * (draws[5] - draws.mean(axis=0)), draws[6:]])
+    np.testing.assert_array_equal(likelihoods.near_draws(posterior, draws, exact), exact(draws))
+
+
+def test_counted_events_are_those_of_the_plain_simulation(fits):
+    if fits[0].model.family != "bernoulli":
+        assert fits[0]._posterior.shortcuts.event_counts(None, None, 0) is None
+        return
+    names = ["mean_highest_fifth", "mean", "mean_lowest_fifth", "mean_middle_fifth"]
+    found, expected = (fit.ppc(names) for fit in fits[:2])
+    assert not found.equals(expected)
+    np.testing.assert_array_equal(found["observed"], expected["observed"])
+    # Each bound is four Monte Carlo errors of a difference.
+    draws = len(fits[0]._posterior.flat)
+    sd = (expected["upper"] - expected["lower"]) / 3.29
+    ends = (found - expected)[["lower", "upper"]].abs().max(axis=1)
+    assert (ends < 4 * 2.11 * sd * np.sqrt(2 / draws)).all()
+    np.testing.assert_allclose(found["p_value"], expected["p_value"], atol=4 * np.sqrt(0.5 / draws))
+
+
+@pytest.mark.parametrize("p", [0, 1e-4, 1 / 256, 0.3, 0.999, 1])
+def test_outcomes_from_a_byte_have_their_probability(p):
+    outcomes = events._outcomes(np.full((1001, 999), p, np.float32), np.random.default_rng(0))
+    assert abs(outcomes.mean() - p) <= 4 * np.sqrt(p * (1 - p) / outcomes.size)
 
 
 def test_a_row_does_not_depend_on_those_beside_it(fits):

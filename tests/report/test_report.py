@@ -210,7 +210,8 @@ def test_residuals_are_drawn_along_a_failed_column_whatever_the_check_is_called(
     checks, rng = found.training_misfit.value, np.random.default_rng(0)
     checks.index = [random_text(rng) for _ in checks.index]
     monkeypatch.setattr(pictures, "draw", lambda name, *args, **options: name)
-    assert list(pictures.checks(found)) == ["residuals", "residuals-1-x", "ppc-training"]
+    drawn = pictures.Pictures(found.fit, None, 0.9).checks(found)
+    assert list(drawn) == ["residuals", "residuals-1-x", "ppc-training"]
 
 
 def test_a_misfit_of_the_test_rows_alone_is_told_apart(fit, table):

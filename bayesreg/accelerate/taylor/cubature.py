@@ -65,7 +65,7 @@ class Cubature:
     def __init__(self, axes: WhiteningBasis, draws: np.ndarray) -> None:
         """Whiten the posterior ``draws`` in the basis ``axes``, and keep a float32 copy."""
         self.axes = axes
-        self.z = (axes.linked(draws) - axes.centre) @ axes.inverse.T
+        self.z = axes.whiten(draws)
         self.singles = np.ascontiguousarray(self.z.T, dtype=np.float32)
 
     @cached_property

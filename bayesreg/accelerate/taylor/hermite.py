@@ -3,18 +3,19 @@
 With many rows the posterior of each row's predictor is narrow, so a smooth function of it is
 averaged by a short Hermite series; see `cubature`. Each result comes with the ``rest``: the rows
 whose error is not shown to be under `TOLERANCE`, which need the full computation. Whether a row is
-among them depends on the fit and that row alone.
+among them depends on the fit and that row alone, unless only a sum over the rows is wanted.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
+from bayesreg.accelerate.taylor import events
 from bayesreg.accelerate.taylor.cubature import Cubature, Grid
 from bayesreg.accelerate.taylor.polynomial import Polynomial
 from bayesreg.accelerate.taylor.whitening_basis import WhiteningBasis
@@ -22,6 +23,7 @@ from bayesreg.base import threads
 from bayesreg.data.rows import MU, Rows
 from bayesreg.model.families import links
 from bayesreg.model.families.base import Values
+from bayesreg.model.families.binomial import Bernoulli
 from bayesreg.model.recipes.recipe import BOUNDS
 from bayesreg.model.spec import Spec
 from bayesreg.numerics.order_statistics import neighbours
@@ -34,6 +36,8 @@ _MOST_PARAMETERS = 3
 _FEWEST_DRAWS = 500
 # Smoothing was seen to move a row's LOO score by up to this times var(log density) / draws.
 _SMOOTHING = 10
+# In a sum, a row may exceed the tolerance by this factor, if the others leave room for its error.
+_LEEWAY = 100
 # Rows in a block. Threads that work on smaller arrays spend their time waiting for each other.
 _BLOCK = 6500
 _SINGLE_CELLS = 1 << 18
@@ -95,8 +99,8 @@ class HermiteApproximation:
         cubature: Cubature,
         rows: Rows,
         each: Callable[[Rows], tuple[Any, Sequence[Polynomial]]],
-    ) -> tuple[np.ndarray, list[np.ndarray]]:
-        """Run ``each`` on blocks of rows; join its tables, and sum its polynomials by draw."""
+    ) -> tuple[np.ndarray, list[Polynomial]]:
+        """Run ``each`` on blocks of rows; join its tables, and add up its polynomials."""
 
         def merge(parts: list[Any]) -> tuple[np.ndarray, list[Polynomial]]:
             """Join the blocks' per-row tables, and add up their polynomials."""
@@ -108,10 +112,7 @@ class HermiteApproximation:
             return merge([reduce(lambda a, b: merge([a, b]), map(each, piece.pieces(_BLOCK)))])
 
         with np.errstate(all="ignore"):
-            table, sums = merge(
-                threads.parallel_map(of_piece, rows.pieces(max(_BLOCK, len(rows) // 16)))
-            )
-        return table, [polynomial.at(cubature.z) for polynomial in sums]
+            return merge(threads.parallel_map(of_piece, rows.pieces(max(_BLOCK, len(rows) // 16))))
 
     @threads.single_threaded
     def summarise(
@@ -185,7 +186,7 @@ class HermiteApproximation:
             return [level + np.log(mean), ~sound], [influence]
 
         (pointwise, rest), (influence,) = self._over(cubature, rows, each)
-        return pointwise, influence, rest > 0
+        return pointwise, influence.at(cubature.z), rest > 0
 
     def left_out(self, rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """Each row's leave-one-out and in-sample log predictive densities, by quadrature.
@@ -209,7 +210,7 @@ class HermiteApproximation:
             return [level - np.log(weight), level + np.log(mean), ~sound], [influence]
 
         (elpd, fitted, rest), (influence,) = self._over(cubature, rows, each)
-        return elpd, fitted, influence, rest > 0
+        return elpd, fitted, influence.at(cubature.z), rest > 0
 
     def totals(
         self, rows: Rows, names: Sequence[str], functions: Callable[[Rows, Values], Sequence[Any]]
@@ -217,11 +218,18 @@ class HermiteApproximation:
         """Approximate the weighted sum over rows of some ``functions``, for each draw.
 
         They are functions of the parameters ``names``. Also returns a mask of the rows that were
-        left out as inaccurate. A row's error is judged against the size of its own values, or of an
-        average row's.
+        left out as inaccurate; see `_summable`.
         """
         if not (cubature := self._cubature(rows, names)):
             return 0.0, np.ones(len(rows), dtype=bool)
+        sums, rest = self._sums(cubature, rows, functions)
+        with np.errstate(all="ignore"):
+            return np.array([polynomial.at(cubature.z) for polynomial in sums]), rest
+
+    def _sums(
+        self, cubature: Cubature, rows: Rows, functions: Callable[[Rows, Values], Sequence[Any]]
+    ) -> tuple[list[Polynomial], np.ndarray]:
+        """The `totals` as cubics in the whitened parameters, and the rows that are left out."""
 
         def each(block: Rows) -> tuple[Any, list[Polynomial]]:
             """One block's inaccuracy flags, and each function's sum as a polynomial."""
@@ -229,13 +237,74 @@ class HermiteApproximation:
             shape = len(block), len(grid.rule.rest)
             results = [np.broadcast_to(v, shape) for v in functions(block, grid.values)]
             sizes = np.nan_to_num([np.abs(v).mean(axis=1) for v in results], posinf=0)
-            usual = sizes @ block.counts / max(block.counts.sum(), 1)
-            errors = np.array([grid.error(v) for v in results])
-            sound = (errors <= TOLERANCE * np.maximum(sizes, usual[:, None])).all(axis=0)
+            sound = _summable(np.array([grid.error(v) for v in results]), sizes, block.counts)
             return [~sound], [grid.total(values, block.counts * sound) for values in results]
 
         (rest,), sums = self._over(cubature, rows, each)
-        return np.array(sums), rest > 0
+        return sums, rest > 0
+
+    def log_likelihood(self, rows: Rows) -> tuple[Cubic | None, np.ndarray]:
+        """The total log-likelihood as a cubic, and a mask of the rows that it leaves out.
+
+        The errors of many rows can add up, so the caller must check it against exact values.
+        """
+        if not (cubature := self._cubature(rows, (MU, *self.family.parameters))):
+            return None, np.ones(len(rows), dtype=bool)
+        family = self.family
+        (polynomial,), rest = self._sums(
+            cubature, rows, lambda block, values: [family.logpdf(block.response[:, None], values)]
+        )
+        return Cubic(cubature.axes, polynomial), rest
+
+    @threads.single_threaded
+    def event_counts(self, rows: Rows, cells: np.ndarray, seed: int) -> np.ndarray | None:
+        """Simulate binary responses, and count the events in each cell, as (cells, draws).
+
+        ``cells`` numbers each row's cell, from 0. It is None for any other response.
+        """
+        if type(self.family) is not Bernoulli:
+            return None
+        if not (cubature := self._cubature(rows, [MU], third=False)):
+            return None
+
+        def of_piece(at: np.ndarray) -> np.ndarray:
+            """The counts among the rows ``at``, from a random stream of their own."""
+            rng = np.random.Generator(np.random.SFC64([seed, 1, at[0]]))
+            return events.count(cubature, rows.take(at), rng)
+
+        members = (np.flatnonzero(cells == cell) for cell in range(cells.max() + 1))
+        pieces = [p for at in members for p in np.array_split(at, -(-len(at) // _BLOCK))]
+        counts = np.zeros((cells.max() + 1, len(self.draws)))
+        np.add.at(counts, cells[[at[0] for at in pieces]], threads.parallel_map(of_piece, pieces))
+        return counts
+
+
+class Cubic(NamedTuple):
+    """A polynomial in the whitened parameters, as a function of theta."""
+
+    axes: WhiteningBasis
+    polynomial: Polynomial
+
+    def at(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Its value at each row of ``theta``, and that row's squared distance from the centre."""
+        z = self.axes.whiten(theta)
+        return self.polynomial.at(z), np.vecdot(z, z)
+
+
+def _summable(errors: np.ndarray, sizes: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """A mask of the rows whose ``errors``, as (functions, rows), are small enough for a sum.
+
+    A row's error is judged against the size of its own values, or of an average row's. Rows with
+    larger errors are added for as long as each sum's error is under `TOLERANCE` of its size.
+    """
+    usual = (sizes @ counts / max(counts.sum(), 1))[:, None]
+    sound = (errors <= TOLERANCE * np.maximum(sizes, usual)).all(axis=0)
+    relative = np.where(errors == 0, 0, errors / usual).max(axis=0)
+    spare = TOLERANCE * counts.sum() - counts[sound] @ relative[sound]
+    others = np.flatnonzero(~sound & (relative < _LEEWAY * TOLERANCE))
+    others = others[np.argsort(relative[others])]
+    sound[others] = np.cumsum(counts[others] * relative[others]) <= spare
+    return sound
 
 
 def _order_statistics(grid: Grid, places: np.ndarray, higher: bool) -> list[np.ndarray]:

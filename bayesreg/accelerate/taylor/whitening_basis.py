@@ -96,6 +96,10 @@ class WhiteningBasis:
             matrix[part, part] = np.linalg.inv(root / size[:, None]) / size
         return matrix
 
+    def whiten(self, theta: np.ndarray) -> np.ndarray:
+        """The coordinates z of each row of ``theta``."""
+        return (self.linked(theta) - self.centre) @ self.inverse.T
+
     def predictors(self, rows: Rows) -> list[np.ndarray]:
         """Each row's linear predictor for each family parameter, at the expansion's centre."""
         return [

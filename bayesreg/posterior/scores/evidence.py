@@ -85,7 +85,7 @@ def bridge_sampling(posterior: Posterior) -> Estimate:
         u = whitening(gaussian(e))
         if scorer := route.batch_scorer():
             prior = density.linearised()(u)
-            logp = prior.logp + scorer(prior.theta)
+            logp = prior.logp + likelihoods.near_draws(posterior, prior.theta, scorer)
         else:
             logp = density(u).logp
         logq = standard_normal(e).sum(axis=1) - gaussian.log_det - whitening.log_det
