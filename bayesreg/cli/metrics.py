@@ -41,9 +41,8 @@ def _scalars(value: Any) -> Any:
         bulky = ("pointwise", "history")
         return {name: field for name, field in vars(value).items() if name not in bulky}
     if not isinstance(value, pd.DataFrame) and hasattr(value, "elpd"):
-        k = float(value.pareto_k.max())
-        names = ("elpd", "se", "mcse", "p", "units", "df")
-        return {name: value[name] for name in names} | {"max_pareto_k": k}
+        names = ("elpd", "se", "mcse", "p", "units", "df", "max_pareto_k")
+        return {name: getattr(value, name) for name in names}
     return value
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -202,16 +202,16 @@ def gather(
         """Attempt an analysis of the test rows, if there are any."""
         return Outcome(reason=NO_TEST) if test is None else attempt(call, test, **options)
 
-    def row_by_row(call: Callable[..., Any], quick: bool = False, **options: Any) -> Outcome:
+    def row_by_row(name: str, call: Callable[[], Any], quick: bool = False) -> Outcome:
         """Run a leave-one-out analysis, or record that it is too slow beyond 20,000 rows.
 
-        ``quick`` says that it is cheap for this fit, and lifts the limit.
+        ``name`` is the fit's method for it. ``quick`` says that it is cheap, and lifts the limit.
         """
         if quick or model.n_rows is None or model.n_rows <= MOST_LOO_ROWS or not model.in_memory:
-            return attempt(call, **options)
+            return attempt(call)
         return Outcome(
             reason=f"With more than {MOST_LOO_ROWS:,} rows this is slow; call "
-            f"fit.{call.__name__}() if you need it."
+            f"fit.{name}() if you need it."
         )
 
     test_score = held_out(fit.test_log_likelihood)
@@ -250,11 +250,11 @@ def gather(
         test_score=test_score,
         plug_ins={point: held_out(fit.test_log_likelihood, using=point) for point in POINTS},
         metrics=held_out(fit.metrics, prob=prob),
-        loo=row_by_row(fit.loo, unsmoothed),
+        loo=row_by_row("loo", partial(loo.total, fit._posterior), unsmoothed),
         evidence=_evidence(fit),
         elbo=attempt(fit.elbo) if bounded else Outcome(),
-        sensitivity=row_by_row(fit.sensitivity),
-        influence=row_by_row(fit.influence, unsmoothed, n=5),
+        sensitivity=row_by_row("sensitivity", fit.sensitivity),
+        influence=row_by_row("influence", partial(fit.influence, n=5), unsmoothed),
         suggestions=attempt(fit.suggest, progress=progress) if suggest else Outcome(),
         **optional,
     )

@@ -1,6 +1,10 @@
 import base64
+import io
 import re
 import string
+import subprocess
+import sys
+import threading
 from dataclasses import replace
 from html.parser import HTMLParser
 from typing import get_args
@@ -9,6 +13,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import simulated
+from matplotlib.image import imread
 from scipy import special
 
 import bayesreg as br
@@ -16,7 +21,7 @@ from bayesreg import report
 from bayesreg.base import problems
 from bayesreg.base.problems import Problem
 from bayesreg.model import families
-from bayesreg.report import document, findings, pictures
+from bayesreg.report import blocks, document, findings, pictures, rendering
 from bayesreg.report.blocks import Table, number
 from bayesreg.report.verdict import of as verdict_of
 
@@ -184,6 +189,51 @@ def test_names_levels_and_titles_stay_text(table):
     assert "<u>{{7*7}} = <b>x</b>" in page.text["model"]
     assert "[T.=1+1]" in page.text["estimates"]
     assert "<s>" in page.text["diagnostics"]
+
+
+def test_the_reports_leave_one_out_score_is_that_of_the_fit(table):
+    fit = br.linear("y ~ x", table.assign(n=1 + table.index % 3), weights="n").fit("exact")
+    found = findings.gather(fit, None).loo.value._asdict()
+    expected = fit.loo()
+    assert found.pop("max_pareto_k") == expected.pareto_k.max()
+    assert found == {name: getattr(expected, name) for name in found}
+
+
+def test_pictures_that_are_drawn_ahead_make_the_same_page(table, tmp_path, monkeypatch):
+    fit = br.linear("y ~ x", table).fit("exact", draws=100)
+    drawers = []
+
+    def draw(name, caption, *args, **options):
+        drawers.append(threading.current_thread())
+        return blocks.Text(f"{name}: {caption}")
+
+    monkeypatch.setattr(pictures, "draw", draw)
+    fit.report(tmp_path / "after.html", test=table)
+    count = len(drawers)
+    monkeypatch.setattr(pictures, "FEWEST_ROWS_AHEAD", 0)
+    fit.report(tmp_path / "ahead.html", test=table)
+    assert (tmp_path / "ahead.html").read_bytes() == (tmp_path / "after.html").read_bytes()
+    assert len(drawers) == 2 * count
+    assert threading.current_thread() not in drawers[count:]
+
+
+def test_a_picture_is_a_png_of_its_pixels():
+    pixels = np.random.default_rng(0).integers(256, size=(5, 7, 4), dtype=np.uint8)
+    np.testing.assert_allclose(255 * imread(io.BytesIO(rendering._png(pixels))), pixels, atol=1e-3)
+
+
+def test_a_report_imports_neither_arviz_nor_pyplot(tmp_path):
+    code = (
+        "import sys, bayesreg as br\n"
+        "fit = br.linear('age ~ educ', br.datasets.load('anes96')).fit('exact', draws=100)\n"
+        "before = set(sys.modules)\n"
+        "fit.report(sys.argv[1])\n"
+        "print(*set(sys.modules) - before)"
+    )
+    command = [sys.executable, "-c", code, tmp_path / "report.html"]
+    imported = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
+    assert "matplotlib" in imported
+    assert not {"arviz_base", "arviz_stats", "matplotlib.pyplot", "scipy.stats"} & {*imported}
 
 
 def test_a_misfit_is_named_with_a_remedy(table):

@@ -16,6 +16,7 @@ from bayesreg.model.families.alternatives import (
     shifted_density,
 )
 from bayesreg.model.families.base import Values, take, typical
+from bayesreg.numerics.moment_tests import skewed_tail
 from bayesreg.posterior import penalised_fit
 
 # The share of the rows by which the zeros must be off; less will do if they are several times off.
@@ -27,8 +28,6 @@ _FITTED_CELLS = 20_000
 
 def _dispersion(noise: Noise) -> Finding | None:
     """Score test for overdispersion, as extra noise in eta. Its null moments are simulated."""
-    from scipy import stats
-
     model = noise.model
     rows = noise.model.rows
     family = model.family
@@ -51,7 +50,7 @@ def _dispersion(noise: Noise) -> Finding | None:
     observed = excess(rows.response[:, None], noise.values).sum(axis=0)
     standard = observed / np.sqrt(variance)
     # A gamma curve ends at -2 / skew, which the statistic need not.
-    upper = special.ndtri(stats.pearson3.sf(standard, skew).clip(1e-300, 1 - 1e-16))
+    upper = special.ndtri(skewed_tail(standard, skew).clip(1e-300, 1 - 1e-16))
     normal = np.where(standard > 0, -upper, np.maximum(-upper, standard))
     ratio = max(float(1 + observed.mean() / (w / (w + 1)).sum()), 0.0)
     return shape.dispersion_finding(ratio, noise.p_value(normal))

@@ -8,6 +8,7 @@ from scipy import special
 from bayesreg.base.errors import listing
 from bayesreg.diagnostics.misfit.finding import Finding
 from bayesreg.diagnostics.misfit.noise import Noise, standardised, winsorised
+from bayesreg.numerics.moment_tests import kurtosis_score, skewness_score
 from bayesreg.posterior.prediction import normal_scores
 
 # An excess kurtosis of 1 is that of a Student-t with 10 degrees of freedom.
@@ -41,20 +42,21 @@ def skew_finding(skewness: float, p_value: float) -> Finding:
 
 def tails_and_skew(noise: Noise, z: np.ndarray) -> list[Finding]:
     """Test the skewness and kurtosis of residuals ``z``, as rows by draws, whose sd is even."""
-    from scipy import stats
-
     if len(z) < _FEWEST_ROWS or not z.std(axis=0).min() > 0:
         return []
     z = standardised(z)
     # Heavy tails alone make the skewness stray far from 0, so the bulk must lean too.
     bulk = standardised(winsorised(z))
-    lean = bulk**3 - 3 * bulk
+    lean = bulk * (bulk * bulk - 3)
     robust = np.sqrt(len(z)) * lean.mean(axis=0) / (lean.std(axis=0) + 1e-300)
-    of_skew = max(noise.p_value(stats.skewtest(z).statistic), noise.p_value(robust))
-    of_tails = noise.p_value(stats.kurtosistest(z).statistic)
+    squares = z * z
+    skewness = (squares * z).mean(axis=0)
+    kurtosis = (squares * squares).mean(axis=0)
+    of_skew = max(noise.p_value(skewness_score(skewness, len(z))), noise.p_value(robust))
+    of_tails = noise.p_value(kurtosis_score(kurtosis, len(z)))
     return [
-        skew_finding((z**3).mean(), of_skew),
-        tails_finding(noise, z, (z**4).mean() - 3, of_tails),
+        skew_finding(skewness.mean(), of_skew),
+        tails_finding(noise, z, kurtosis.mean() - 3, of_tails),
     ]
 
 

@@ -20,6 +20,14 @@ from bayesreg.posterior.prediction.from_draws import LogDensity
 from bayesreg.posterior.prediction.predictor import interval_ends
 
 
+def _student_logpdf(z: np.ndarray, df: float) -> np.ndarray:
+    """The log density of Student's t, which is the normal one if ``df`` is infinite."""
+    if np.isinf(df):
+        return -(z**2 + np.log(2 * np.pi)) / 2
+    constant = np.log(special.poch(df / 2, 0.5) / np.sqrt(df * np.pi))
+    return constant - (df + 1) / 2 * np.log1p(z**2 / df)
+
+
 class ClosedForm(Mixture):
     """The predictive distribution of a conjugate linear model, with the methods of `Draws`."""
 
@@ -73,12 +81,10 @@ class ClosedForm(Mixture):
 
         ``corrected`` is ignored, since an exact posterior needs no importance weights.
         """
-        from scipy import stats
-
         parts = []
         for block, location, scale in self._blocks(rows, True):
             z = (block.response[:, None] - location) / scale
-            logpdf = stats.norm.logpdf(z) if np.isinf(self.df) else stats.t.logpdf(z, self.df)
+            logpdf = _student_logpdf(z, self.df)
             parts.append(logsumexp(logpdf - np.log(scale) + self.log_weights, axis=1))
         return LogDensity.exact(np.concatenate(parts))
 

@@ -284,6 +284,50 @@ def high_k(posterior: Posterior, failed: np.ndarray) -> str:
     )
 
 
+def _warn_of_high_k(posterior: Posterior, failed: np.ndarray) -> None:
+    """Warn that LOO is unreliable, since the weights of the rows in a mask ``failed``."""
+    warn(
+        f"{high_k(posterior, failed)}, so LOO is unreliable and probably too high. "
+        f"These rows are influential or fit badly. Use loo(refit=True) or kfold().",
+        ApproximationWarning,
+    )
+
+
+class Total(NamedTuple):
+    """The single numbers of `loo`'s result, under the same names, and its largest Pareto k."""
+
+    elpd: float
+    se: float
+    mcse: float
+    p: float
+    units: str
+    df: float
+    n_data_points: int
+    warning: bool
+    max_pareto_k: float
+
+
+def total(posterior: Posterior) -> Total:
+    """`loo` in single numbers, for a report, which thereby saves the import of ArviZ."""
+    posterior.spec.refuse_survey(_NAME)
+    scored = pointwise(posterior, posterior.spec.training)
+    if doubtful := bool(scored.failed.any()):
+        _warn_of_high_k(posterior, scored.failed)
+    independent = units.of_training_rows(posterior.spec)
+    se, df = independent.error(scored.elpd)
+    return Total(
+        elpd=float(independent.weights @ scored.elpd),
+        se=se,
+        mcse=scored.mcse,
+        p=float(independent.weights @ scored.p_loo),
+        units=units.describe(posterior.spec.recipe, independent),
+        df=df,
+        n_data_points=int(independent.weights.sum()),
+        warning=doubtful,
+        max_pareto_k=float(scored.k.max()),
+    )
+
+
 def loo(posterior: Posterior, refit: bool = False, progress: bool | None = False) -> Any:
     """ArviZ's LOO result for the training rows, with a warning if some Pareto k stays too high."""
     from bayesreg.posterior.scores.elpd import Loo
@@ -297,11 +341,7 @@ def loo(posterior: Posterior, refit: bool = False, progress: bool | None = False
     if refit:
         scored, doubtful = refitted(posterior, first, progress)
     elif doubtful:
-        warn(
-            f"{high_k(posterior, scored.failed)}, so LOO is unreliable and probably too high. "
-            f"These rows are influential or fit badly. Use loo(refit=True) or kfold().",
-            ApproximationWarning,
-        )
+        _warn_of_high_k(posterior, scored.failed)
     independent = units.of_training_rows(posterior.spec)
     return Loo.of(
         posterior,
