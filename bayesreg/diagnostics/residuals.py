@@ -6,6 +6,7 @@ model (Dunn and Smyth, 1996). For a training row, F_i is the distribution given 
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -154,10 +155,10 @@ def _loo_from_distribution(
     """
     predictor = Predictor(posterior.spec, posterior.flat)
 
-    def each(piece: Rows) -> np.ndarray:
+    def each(blocks: Iterator[loo.LeftOut]) -> np.ndarray:
         """The residuals of some rows, and whether their weights failed, as (2, rows)."""
         parts = []
-        for part in loo.left_out(posterior, piece):
+        for part in blocks:
             values = predictor.values(part.rows)
             own = keys[part.rows.index]
             z = normal_scores.of_mixture(predictor.family, part.rows, values, part.log_weights, own)

@@ -106,8 +106,12 @@ def _added(layout: Layout, columns: Columns, theta: np.ndarray, new: NewLevel | 
         # The longer axis is the contiguous one.
         return z @ theta[:, own].T if len(z) <= len(theta) else (theta[:, own] @ z.T).T
     seen = level < count
-    effects = (theta[:, start + k * count + level * seen].T for k in range(z.shape[1]))
-    total: Any = sum(own * (z[:, k] * seen)[:, None] for k, own in enumerate(effects))
+    total: Any = None
+    for k, column in enumerate(z.T * seen):
+        added = theta.T[start + k * count + level * seen]
+        if (column != 1).any():
+            added *= column[:, None]
+        total = added if total is None else np.add(total, added, out=total)
     for unseen in np.unique(level[~seen]) if new else ():
         assert new is not None
         at = level == unseen

@@ -12,7 +12,12 @@ import numpy as np
 from bayesreg.numerics.logs import logsumexp
 
 PARETO_K = 0.7
-_CONSTANT = 1e-3
+# Numbers whose logs lie within this of zero can be multiplied and added without overflow.
+LOG_RANGE = 300.0
+# Weights whose logs span less than this have no tail.
+CONSTANT = 1e-3
+# The factors of a tail's likelihood that are multiplied before one logarithm is taken.
+_FACTORS = 8
 _FEWEST_IN_TAIL = 5
 
 
@@ -33,13 +38,39 @@ def heavy_tailed(log_weights: np.ndarray, k: Any) -> Any:
     return (k > k_threshold(count)) & (np.exp(2 * log_weights).sum(axis=-1) * count > 1.05)
 
 
+def _mean_log(intercepts: np.ndarray, slopes: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Each row's mean of log(intercepts + slopes * point), as rows by points.
+
+    A few factors at a time are multiplied out into a polynomial, so that one matrix product
+    evaluates them at every point, and few logarithms are needed. No term may be negative, so that
+    nothing cancels.
+    """
+    rows, size = slopes.shape
+    padded = np.zeros((2, size + -size % _FACTORS, rows))
+    padded[0, size:] = 1
+    padded[0, :size] = intercepts.T
+    padded[1, :size] = slopes.T
+    factors = padded.reshape(2, _FACTORS, -1)
+    polynomials = np.zeros((_FACTORS + 1, factors.shape[-1]))
+    polynomials[:2] = factors[:, 0]
+    for degree in range(1, _FACTORS):
+        terms = polynomials[: degree + 1] * factors[:, degree, None]
+        polynomials[: degree + 1] = terms[0]
+        polynomials[1 : degree + 2] += terms[1]
+    products = np.vander(points, _FACTORS + 1, increasing=True) @ polynomials
+    return np.log(products, out=products).reshape(len(points), -1, rows).sum(axis=1).T / size
+
+
 def _fit(excess: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Shape and scale of a generalised Pareto distribution for each sorted row."""
     size = excess.shape[1]
     nodes = 30 + int(size**0.5)
     quartile = excess[:, int(size / 4 + 0.5) - 1, None]
-    grid = 1 / excess[:, -1:] + (1 - np.sqrt(nodes / (np.arange(nodes) + 0.5))) / (3 * quartile)
-    shapes = np.column_stack([np.log(1 - b[:, None] * excess).mean(axis=1) for b in grid.T])
+    largest = excess[:, -1:]
+    steps = np.sqrt(nodes / (np.arange(nodes) + 0.5)) - 1
+    grid = 1 / largest - steps / (3 * quartile)
+    # The mean of log(1 - b * excess), for each b of the grid.
+    shapes = _mean_log(1 - excess / largest, excess / (3 * quartile), steps)
     profile = size * (np.log(-grid / shapes) - shapes - 1)
     b = (grid * np.exp(profile - logsumexp(profile, 1)[:, None])).sum(axis=1, keepdims=True)
     shape = np.log1p(-b * excess).mean(axis=1, keepdims=True)
@@ -53,32 +84,50 @@ def _tail_size(draws: int, r_eff: float) -> int:
     return int(3 * np.sqrt(draws / r_eff) if draws * r_eff > 225 else draws / 5)
 
 
-def fit_tails(log_ratios: np.ndarray, r_eff: float) -> tuple[np.ndarray, np.ndarray]:
-    """Normalised log weights and k for each row, whose largest weights become Pareto quantiles.
+def smooth_tails(ratios: np.ndarray, r_eff: float) -> np.ndarray:
+    """Replace the largest of each row's ``ratios`` by Pareto quantiles in place, and return its k.
 
-    Where no tail can be fitted, k is NaN and the weights are of no use.
+    The ratios are rows by draws, on any scale, and are not logs. Where no tail can be fitted, k is
+    NaN and the row is of no use.
     """
-    size = _tail_size(log_ratios.shape[1], r_eff)
-    if not _FEWEST_IN_TAIL <= size < log_ratios.shape[1]:
-        return np.empty_like(log_ratios), np.full(len(log_ratios), np.nan)
+    count = ratios.shape[1]
+    size = _tail_size(count, r_eff)
+    if not _FEWEST_IN_TAIL <= size < count:
+        return np.full(len(ratios), np.nan)
+    each = np.arange(len(ratios))[:, None]
+    at = ratios.argpartition(-size - 1, axis=1)[:, -size - 1 :] + each * count
+    top = ratios.take(at)
+    order = top.argsort(axis=1) + each * (size + 1)
+    at = at.take(order[:, 1:])
+    top = top.take(order)
+    largest = top[:, -1:]
     with np.errstate(all="ignore"):
-        log_weights = log_ratios - log_ratios.max(axis=1, keepdims=True)
-        at = np.argpartition(log_weights, -size - 1, axis=1)[:, -size - 1 :]
-        at = np.take_along_axis(at, np.take_along_axis(log_weights, at, 1).argsort(axis=1), 1)
-        top = np.exp(np.take_along_axis(log_weights, at, 1))
-        k, scale = _fit(top[:, 1:] - top[:, :1])
+        cutoff = top[:, :1] / largest
+        k, scale = _fit(top[:, 1:] / largest - cutoff)
         survival = np.log1p(-(np.arange(size) + 0.5) / size)
-        tail = np.minimum(top[:, :1] + scale * np.expm1(-k * survival) / k, 1)
-        np.put_along_axis(log_weights, at[:, 1:], np.log(tail), 1)
-        total = np.log(np.exp(log_weights).sum(axis=1, keepdims=True))
+        tail = np.minimum(cutoff + scale / k * np.expm1(-k * survival), 1) * largest
+    ratios.put(at, tail)
+    return np.where(np.isfinite(tail).all(axis=1), k[:, 0], np.nan)
+
+
+def fit_tails(log_ratios: np.ndarray, r_eff: float) -> tuple[np.ndarray, np.ndarray]:
+    """Normalised log weights and k for each row of log ratios, by `smooth_tails`."""
+    with np.errstate(all="ignore"):
+        shifted = log_ratios - log_ratios.max(axis=1, keepdims=True)
+        weights = np.exp(shifted)
+        k = smooth_tails(weights, r_eff)
+        total = np.log(weights.sum(axis=1, keepdims=True))
+        log_weights = np.log(weights, out=weights)
+        if (shifted < -LOG_RANGE).any():  # Such a weight may underflow, and its log does not.
+            np.copyto(log_weights, shifted, where=log_weights < -LOG_RANGE)
         log_weights -= total
-    return log_weights, np.where(np.isfinite(total), k, np.nan)[:, 0]
+    return log_weights, np.where(np.isfinite(total[:, 0]), k, np.nan)
 
 
 def _unsmoothed(log_ratio: np.ndarray, r_eff: float) -> tuple[np.ndarray, float]:
     """Normalised log weights that have no tail to fit, and a k that says whether to trust them."""
     plain = log_ratio - logsumexp(log_ratio)
-    if np.ptp(plain) < _CONSTANT:
+    if np.ptp(plain) < CONSTANT:
         return plain, 0.0
     # If the largest weights are tied, and many, then the weights are bounded.
     tied = (plain == plain.max()).sum() >= _tail_size(len(plain), r_eff)
@@ -91,7 +140,7 @@ def smooth_rows(log_ratios: np.ndarray, r_eff: float) -> tuple[np.ndarray, np.nd
         log_ratios = np.where(np.isfinite(log_ratios), log_ratios, -np.inf)
         largest = log_ratios.max(axis=1)
     log_weights, k = fit_tails(log_ratios, r_eff)
-    constant = log_ratios.min(axis=1) > largest - _CONSTANT
+    constant = log_ratios.min(axis=1) > largest - CONSTANT
     for row in np.flatnonzero(constant | np.isnan(k)):
         with np.errstate(all="ignore"):
             log_weights[row], k[row] = _unsmoothed(log_ratios[row], r_eff)

@@ -127,8 +127,9 @@ class Number(Kind):
     ) -> np.ndarray:
         """``average(shifts)``: a mean over rows, with each of some shifts added to a predictor.
 
-        ``shifts`` is shifts by draws. Within a draw, a smooth mean is interpolated between
-        Chebyshev nodes, so that the cost stops growing with the number of shifts.
+        ``shifts`` is shifts by draws, and the result is shifts by subgroups by draws. Within a
+        draw, a smooth mean is interpolated between Chebyshev nodes, so that the cost stops growing
+        with the number of shifts.
         """
         if len(shifts) < 1.5 * _NODES or not self.family.smooth or self.mean_shape:
             return average(shifts)
@@ -137,9 +138,11 @@ class Number(Kind):
         nodes = chebyshev.chebpts1(_NODES)
         with np.errstate(all="ignore"):
             known = average(middle + half * nodes[:, None])
-            series = np.linalg.inv(chebyshev.chebvander(nodes, _NODES - 1)) @ known
-            averages = chebyshev.chebval((shifts - middle) / half, series, tensor=False)
-            sound = (np.abs(series[-4:]).sum(axis=0) < _TOLERANCE * np.abs(averages)).all(axis=1)
+            inverse = np.linalg.inv(chebyshev.chebvander(nodes, _NODES - 1))
+            series = np.tensordot(inverse, known, 1)
+            averages = chebyshev.chebval(((shifts - middle) / half)[:, None], series, tensor=False)
+            errors = np.abs(series[-4:]).sum(axis=0)
+            sound = (errors < _TOLERANCE * np.abs(averages)).all(axis=(1, 2))
         if not sound.all():
             averages[~sound] = average(shifts[~sound])
         return averages

@@ -9,8 +9,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from itertools import batched
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from bayesreg.data.rows import MU, Columns, Rows
 from bayesreg.posterior.effects.averages import Averager, Slope
 from bayesreg.posterior.effects.query import Query
 from bayesreg.posterior.effects.slopes import differentiate
+from bayesreg.posterior.effects.subgroups import Runs
 from bayesreg.posterior.prediction.population_predictor import PopulationPredictor
 
 # The most values of a column, and the most cells of changed columns, that share one pass.
@@ -84,7 +86,7 @@ class AdditiveAverager(Averager):
         return added + np.zeros(len(self.predictor.theta))
 
     def _in_one_pass(self, own: Rows, changes: Any) -> np.ndarray:
-        """The average prediction under each of several counterfactuals, as changes by draws.
+        """The average prediction under each of several counterfactuals in turn.
 
         Each of ``changes`` replaces the design columns ``own``. It is either new columns, or draws
         of what they add to the linear predictor if that is the same in every row. One pass over the
@@ -105,10 +107,10 @@ class AdditiveAverager(Averager):
                 )
                 yield predictor.quantity(mean.with_predictor(values, name, rest + shift))
 
-        return predictor.weighted_sum(self.rows, predictions)
+        return self._sum(self.rows, predictions)
 
     def _means_at(self, name: str, values: list[Any]) -> np.ndarray:
-        """The average prediction with the column ``name`` set to each value, as values by draws.
+        """The average prediction with the column ``name`` set to each of the values in turn.
 
         Only the terms that use the column are recomputed, and the values share passes over the
         rows. An accelerated fit first tries its large-sample approximations, and interpolates among
@@ -135,7 +137,10 @@ class AdditiveAverager(Averager):
                 if common
                 else [self._changed(name, own, values[k]) for k in batch]
             )
-            means.update(zip(batch, means_after(changes), strict=True))
+            found = means_after(changes)
+            if len(batch) == len(values):
+                return found
+            means.update(zip(batch, found, strict=True))
         return np.array([means[k] for k in range(len(values))])
 
     def slope_in(self, name: str, known: np.ndarray) -> Slope | None:
@@ -188,15 +193,19 @@ class AdditiveAverager(Averager):
         prediction's in each linear predictor.
         """
         pairs = zip(self.rows.parameters, derivatives, strict=True)
-        return sum(derivative * predictor.part(change, name) for name, derivative in pairs)
+        return reduce(
+            add, (derivative * predictor.part(change, name) for name, derivative in pairs)
+        )
 
-    def _sum_along(self, counts: np.ndarray, factor: np.ndarray, columns: Columns) -> np.ndarray:
-        """The sum over rows of ``counts * factor`` times what ``columns`` add to a predictor."""
+    def _sum_along(self, runs: Runs, factor: np.ndarray, columns: Columns) -> np.ndarray:
+        """Each run's weighted sum of ``factor`` times what ``columns`` add to a predictor."""
         if columns.which is None or columns.term is None:
             rows = Rows(pd.RangeIndex(0), (columns,))
-            return counts @ (factor * self.predictor.part(rows, columns.parameter))
+            return runs.sum(factor * self.predictor.part(rows, columns.parameter))
         own = self.predictor.theta[:, self.spec.layout.places[columns.term].start + columns.which]
-        return ((columns.values.T * counts) @ factor * own.T).sum(axis=-2)
+        weighted = columns.values.T * runs.weights
+        sums = [(weighted[:, at] @ factor[..., at, :] * own.T).sum(axis=-2) for at in runs.slices]
+        return np.stack(sums, axis=-2)
 
     def _by_chain_rule(self, slopes: dict[str, Slope]) -> dict[str, np.ndarray]:
         """Draws of each column's average marginal effect, by the chain rule in one pass.
@@ -211,51 +220,58 @@ class AdditiveAverager(Averager):
         parameters = self.rows.parameters
         varying = {name: one for name, one in changes.items() if len(one) > 1 or one.groups}
 
-        def of_block(block: Rows) -> np.ndarray:
+        def of_block(block: Rows, runs: Runs) -> np.ndarray:
             """The sums of the derivatives in each predictor, and then along each varying change."""
             derivatives = predictor.derivatives(block, predictor.values(block))
             at = block.index.to_numpy()
-            sums = [block.counts @ each for each in derivatives]
+            sums = [runs.sum(each) for each in derivatives]
             for change in varying.values():
                 pairs = (
                     (derivatives[parameters.index(c.parameter)], c.take(at)) for c in change.terms
                 )
-                sums.append(sum(self._sum_along(block.counts, *pair) for pair in pairs))
+                sums.append(sum(self._sum_along(runs, *pair) for pair in pairs))
             return np.array(sums)
 
         if varying:
-            sums = predictor.total(self.rows, of_block)
+            sums = self.subgroups.total(predictor, self.rows, of_block)
         else:
             sums = self._totals(self.rows, predictor.derivatives)
         derivatives, along_varying = np.split(sums, [len(parameters)])
         draws = dict(zip(varying, along_varying, strict=True))
         for name in changes.keys() - varying:
-            draws[name] = self._along(changes[name], derivatives, predictor).reshape(sums[0].shape)
+            draws[name] = self._along(changes[name], derivatives, predictor)
         return draws
 
 
 class LinearAverager(AdditiveAverager):
     """An `Averager` of the linear predictor itself, which is the predictor of the average row."""
 
+    @property
+    def is_quick(self) -> bool:
+        """True, since it predicts one row for each subgroup."""
+        return True
+
     def _mean(self, rows: Rows) -> np.ndarray:
         """Draws of the weighted mean of what these design columns add to the linear predictor."""
         predictor = self.predictor
-        weights = self.rows.counts if len(rows) > 1 else np.ones(1)
+        weights = self.rows.counts
+        each_row = len(rows) == len(weights)
         if (rows := predictor.present(rows)).groups:
-            return predictor.weighted_sum(
-                replace(rows, weights=weights), partial(predictor.part, parameter=MU)
-            )
-        average = _with_columns(rows, [(weights @ c.values)[None] for c in rows.terms])
-        return np.zeros(len(predictor.theta)) + np.ravel(predictor.part(average, MU))
+            rows = replace(rows, index=self.rows.index, weights=weights)
+            return self._sum(rows, partial(predictor.part, parameter=MU))
+        if each_row:
+            means = [self.subgroups.column_sums(weights, c.values) for c in rows.terms]
+            rows = _with_columns(rows, means)
+        return np.zeros((len(self.subgroups), len(predictor.theta))) + predictor.part(rows, MU)
 
     def _means_at(self, name: str, values: list[Any]) -> np.ndarray:
-        """The mean contribution of the terms in ``name`` at each value, as values by draws.
+        """The mean contribution of the terms in ``name`` at each of the values in turn.
 
         The other terms do not change, and `_left_out` gives their part.
         """
         own = self._columns(name)
         if common := self._common_columns(name, own, values):
-            return self._shifts(common)
+            return self._shifts(common)[:, None].repeat(len(self.subgroups), axis=1)
         return np.array([self._mean(self._changed(name, own, value)) for value in values])
 
     def _left_out(self, name: str) -> Any:

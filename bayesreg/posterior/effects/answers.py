@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from bayesreg.numerics import ess_rhat
 from bayesreg.posterior import monte_carlo
 from bayesreg.posterior.estimates import interval
 from bayesreg.posterior.prediction import heavy_tails
@@ -34,12 +35,22 @@ class Answers(NamedTuple):
 
     def table(self, prob: float) -> pd.DataFrame:
         """Mean, sd and interval, with Monte Carlo errors."""
+
+        def describe(at: np.ndarray) -> dict[str, Any]:
+            """The summaries of the answers at these positions."""
+            draws = self.values.T[at]
+            errors = monte_carlo.of_means(draws.T, self.shape)
+            # NumPy sorts more quickly than it selects several quantiles from unsorted draws.
+            draws.sort(axis=1)
+            return interval(draws.T, prob) | {"mcse": errors}
+
         with np.errstate(over="ignore", invalid="ignore"):
-            table = pd.DataFrame(interval(self.values, prob), self.index)
+            columns = ess_rhat.in_blocks(describe, np.arange(len(self.index)))
+        errors = columns.pop("mcse").tolist()
+        table = pd.DataFrame(columns, self.index)
         table.attrs["estimand"] = self.estimand
         if self.new_levels:
             table.attrs["new_levels"] = self.new_levels
-        errors = monte_carlo.of_means(self.values, self.shape)
         table.attrs["mcse"] = dict(zip(self.index, errors, strict=True))
         return self._with_robust_rows(table) if self.unbounded else table
 

@@ -6,9 +6,10 @@ This serves any model: it encodes whole rows again and predicts them. `additive`
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -17,8 +18,10 @@ from bayesreg.base import threads
 from bayesreg.base.errors import BayesRegError
 from bayesreg.data.rows import MU, Columns, Rows
 from bayesreg.model.families.base import Values
+from bayesreg.numerics.thinning import thinned
 from bayesreg.posterior.effects.query import Query
 from bayesreg.posterior.effects.slopes import differentiate
+from bayesreg.posterior.effects.subgroups import Subgroups
 from bayesreg.posterior.prediction.population_predictor import PopulationPredictor
 from bayesreg.posterior.prediction.predictor import rows_where
 
@@ -28,16 +31,13 @@ _FEWEST_FOR_SHORTCUTS = 2000
 # more tries, the difference of two predictions would be lost to rounding.
 _STEP_DRAWS = 8
 _TRIES = 5
+# A row's own value only sizes the error of sampling the rows, so it is a mean over this many draws.
+_FEW_DRAWS = 64
 
 # How to differentiate in a column of the table. An array, of 2 by rows, has the column's values on
 # either side of a difference quotient. `Rows` have the derivatives of the design's columns, for the
 # chain rule, in one row if all rows agree.
 type Slope = np.ndarray | Rows
-
-
-def _as_shares(rows: Rows) -> Rows:
-    """``rows`` with weights that add up to 1, and labelled by position."""
-    return replace(rows, index=pd.RangeIndex(len(rows)), weights=rows.counts / rows.counts.sum())
 
 
 def _without_zero_columns(rows: Rows) -> Rows:
@@ -57,7 +57,8 @@ def _without_zero_columns(rows: Rows) -> Rows:
 class Averager:
     """Averages what a ``query`` asks for over the rows of ``frame``, within each draw.
 
-    `average`, `averages_at`, `differences` and `slopes` are its answers. Where the rows are a
+    `average`, `averages_at`, `differences` and `slopes` are its answers. Each average is
+    (..., subgroups, draws), for the subgroups that the user's ``by=`` defines. Where the rows are a
     sample, they include the error of that sampling. ``at`` places the rows among the query's.
     """
 
@@ -69,10 +70,13 @@ class Averager:
         self.at: Any = slice(None)
         rows = self.spec.recipe.encode(frame, response=False, only=query.only)
         self.spec.family.check_known(rows.known, rows.index)
-        self.rows = _as_shares(replace(rows, weights=query.people.weights))
-        self.predictor = query.predictor(query.posterior.flat)
+        self.subgroups = Subgroups(query.people.parts)
+        self.rows = self.subgroups.as_shares(replace(rows, weights=query.people.weights))
+        self.predictor = self._predictor_of(query.posterior.flat)
         query.group_terms += self.predictor.present(rows.take([])).groups
-        self._shortcuts = self.spec.response.shortcuts_to_means(query.posterior.shortcuts)
+        self._shortcuts = None
+        if self._large_subgroups():
+            self._shortcuts = self.spec.response.shortcuts_to_means(query.posterior.shortcuts)
         if name := self.predictor.diverging(self.rows):
             raise BayesRegError(
                 f"The mean over the population of groups does not exist: {name} varies by group, "
@@ -80,19 +84,42 @@ class Averager:
                 f"for the fitted levels, groups=False for a typical group, or parameter='mu'."
             )
 
-    def parts(self) -> Iterator[Averager]:
-        """Yield an averager for each subgroup of the rows that the user's ``by=`` defines."""
-        if len(every := self.query.people.parts) == 1:
-            yield self
-            return
-        for at in every:
-            part = copy.copy(self)
-            part.at = at
-            part.frame = self.frame.iloc[at]
-            part.rows = _as_shares(self.rows.take(at))
-            if len(at) < _FEWEST_FOR_SHORTCUTS:
-                part._shortcuts = None
-            yield part
+    def _predictor_of(self, theta: np.ndarray) -> PopulationPredictor:
+        """A predictor of these rows, as shares of their averages, under the draws ``theta``."""
+        return self.query.predictor(theta, self.subgroups.ranks)
+
+    @property
+    def _few_draws(self) -> PopulationPredictor:
+        """A cheap predictor from 64 posterior draws, to estimate the error of sampling the rows."""
+        return self._predictor_of(thinned(self.predictor.theta, _FEW_DRAWS))
+
+    def _large_subgroups(self) -> dict[int, np.ndarray]:
+        """The members of each subgroup that a large-sample approximation is worth trying on."""
+        fewest = _FEWEST_FOR_SHORTCUTS if len(self.subgroups) > 1 else 0
+        return {k: at for k, at in enumerate(self.subgroups.members) if len(at) >= fewest}
+
+    @property
+    def is_quick(self) -> bool:
+        """Whether it has a way to avoid predicting every row under every draw."""
+        return bool(self._shortcuts)
+
+    def at_draws(self, at: np.ndarray) -> Self:
+        """A copy that gives the same averages, under only the draws at these positions."""
+        other = copy.copy(self)
+        other.predictor = self._predictor_of(self.predictor.theta[at])
+        other._shortcuts = None
+        return other
+
+    def of_each_row(self, at: np.ndarray) -> Self:
+        """A copy for the rows at these positions, in which each is a subgroup of its own."""
+        other = copy.copy(self)
+        other.at = at
+        other.frame = self.frame.iloc[at]
+        other.subgroups = Subgroups(list(np.arange(len(at))[:, None]))
+        other.rows = other.subgroups.as_shares(self.rows.take(at))
+        other.predictor = other._predictor_of(self.predictor.theta)
+        other._shortcuts = None
+        return other
 
     # Changes in one column of the table.
 
@@ -131,22 +158,34 @@ class Averager:
 
     # Averages over the rows as they are, with no error of sampling them.
 
+    def _sum(self, rows: Rows, values: Callable[[Rows], Any]) -> Any:
+        """Each subgroup's weighted sum of the rows by draws that ``values`` gives for a block."""
+        return self.subgroups.weighted_sum(self.predictor, rows, values)
+
     def _totals(self, rows: Rows, functions: Callable[..., Any], quickly: bool = False) -> Any:
         """Weighted sums over ``rows`` of each array that ``functions(rows, parameters)`` gives.
 
-        The result is arrays by draws. With ``quickly``, it is None unless a large-sample
-        approximation covers some of the rows.
+        The result is (arrays, ..., subgroups, draws). With ``quickly``, it is None unless a
+        large-sample approximation covers some of the rows.
         """
-        sums = 0.0
+        sums: Any = 0.0
         if self._shortcuts:
-            sums, rest = self._shortcuts.totals(rows, self.query.only, functions)
-            if quickly and rest.all():
+            rest = np.ones(len(rows), dtype=bool)
+            each = [0.0] * len(self.subgroups)
+            for k, at in self._large_subgroups().items():
+                own = rows if len(at) == len(rows) else rows.take(at)
+                each[k], rest[at] = self._shortcuts.totals(own, self.query.only, functions)
+            if not rest.all():
+                sums = np.stack(np.broadcast_arrays(*each), axis=-2)
+            elif quickly:
                 return None
             rows = rows_where(rows, rest)
-        return sums + self.predictor.weighted_sum(
+        total = self._sum(
             _without_zero_columns(rows),
             lambda block: functions(block, self.predictor.values(block)),
         )
+        total += sums
+        return total
 
     def _quantity(self, rows: Rows, values: Values) -> list[np.ndarray]:
         """The predicted mean or parameter of each row and draw, in a list of one array to sum."""
@@ -155,11 +194,12 @@ class Averager:
     def _mean(self, rows: Rows) -> np.ndarray:
         """Draws of the weighted mean prediction over ``rows``, with no sampling error added."""
         if self.query.parameter in self.spec.layout.scalars:
-            return self.predictor.quantity(self.predictor.mean_function.scalars)
+            draws = self.predictor.quantity(self.predictor.mean_function.scalars)
+            return np.tile(draws, (len(self.subgroups), 1))
         return self._totals(rows, self._quantity)[0]
 
     def _means_at(self, name: str, values: list[Any]) -> np.ndarray:
-        """The average prediction with the column ``name`` set to each value, as values by draws.
+        """The average prediction with the column ``name`` set to each of the values in turn.
 
         A subclass may omit a part that is the same for all values, which `_left_out` then gives.
         """
@@ -220,11 +260,16 @@ class Averager:
         range.
         """
         positions = self.query.people.positions[self.at]
-        return self.query.sampling.added(draws, positions, self.rows.counts, values, bounds)
+        added = partial(self.query.sampling.added, bounds=bounds)
+        noisy = [
+            added(draws[..., k, :], positions[at], self.rows.counts[at], values[..., at])
+            for k, at in enumerate(self.subgroups.members)
+        ]
+        return np.stack(noisy, axis=-2)
 
     def _by_row(self, rows: Rows, function: Callable[[Rows], Any] | None = None) -> np.ndarray:
         """Each row's mean, over a few draws, of its prediction or of another function of it."""
-        few = self.query.few_draws
+        few = self._few_draws
         each = map(function or few.predict, few.blocks(rows))
         return np.concatenate([draws.mean(axis=-1) for draws in each], axis=-1)
 
@@ -253,17 +298,17 @@ class Averager:
             return means
         return map(self._as_sampled, means, (self.rows_with(name, value) for value in values))
 
-    def differences(self, name: str, values: list[Any]) -> Any:
+    def differences(self, name: str, values: list[Any]) -> np.ndarray:
         """Draws of the change in the average prediction, as ``name`` goes from ``values[0]``.
 
         There is one array of draws for each of the other values.
         """
         means = self._means_at(name, values)
-        differences = means[1:] - means[0]
+        differences = np.subtract(means[1:], means[0], out=means[1:])
         if not self.query.sampling:
             return differences
         first, *rest = (self._by_row(self.rows_with(name, value)) for value in values)
-        return map(self._with_noise, differences, (own - first for own in rest))
+        return np.array([*map(self._with_noise, differences, (own - first for own in rest))])
 
     @threads.single_threaded
     def slopes(self, slopes: dict[str, Slope]) -> dict[str, np.ndarray]:
@@ -272,8 +317,8 @@ class Averager:
         for name, slope in slopes.items():
             if name not in draws:
                 of_block = self._row_slopes(self.predictor, name, slope)
-                draws[name] = self.predictor.weighted_sum(self.rows, of_block)
+                draws[name] = self._sum(self.rows, of_block)
             if self.query.sampling:
-                of_block = self._row_slopes(self.query.few_draws, name, slope)
+                of_block = self._row_slopes(self._few_draws, name, slope)
                 draws[name] = self._with_noise(draws[name], self._by_row(self.rows, of_block))
         return draws

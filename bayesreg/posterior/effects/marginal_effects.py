@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +28,7 @@ from bayesreg.posterior.effects.additive import averager_of
 from bayesreg.posterior.effects.answers import Answers
 from bayesreg.posterior.effects.averages import Averager, Slope
 from bayesreg.posterior.effects.estimand import readers
+from bayesreg.posterior.effects.interpolation import interpolated
 from bayesreg.posterior.effects.query import Query
 from bayesreg.posterior.prediction.tables import Question
 from bayesreg.posterior.prediction.unseen_tail import warn_of_unseen_tail
@@ -143,16 +144,17 @@ def _plan_change(averager: Averager, name: str, values: Any, ratio: bool) -> _Ch
     return _Change(name, [f"{name}: {label} {sign} {first}" for label in labels], values)
 
 
-def _differences(averager: Averager, changes: list[_Change]) -> list[np.ndarray]:
+def _differences(averager: Averager, changes: list[_Change]) -> np.ndarray:
     """Draws of each requested marginal effect: an average derivative, or a contrast of means."""
     of_slopes = averager.slopes({one.name: one.slope for one in changes if one.slope is not None})
-    draws: list[np.ndarray] = []
-    for name, _, values, _ in changes:
-        draws.extend(averager.differences(name, values) if values else [of_slopes[name]])
-    return draws
+    draws = [
+        averager.differences(name, values) if values else of_slopes[name][None]
+        for name, _, values, _ in changes
+    ]
+    return np.concatenate(draws) if len(draws) > 1 else draws[0]
 
 
-def _ratio_terms(averager: Averager, changes: list[_Change]) -> list[list[np.ndarray]]:
+def _ratio_terms(averager: Averager, changes: list[_Change]) -> np.ndarray:
     """Draws of the two average predictions, [numerator, denominator], of each ratio effect."""
     pairs = []
     usual = cache(lambda: averager.average(averager.rows))
@@ -169,7 +171,7 @@ def _ratio_terms(averager: Averager, changes: list[_Change]) -> list[list[np.nda
                 f"A ratio compares {name} + 1 with {name}, where this model has no value. Pass "
                 f"values= with two that it covers. {error}"
             ) from None
-    return pairs
+    return np.array(pairs)
 
 
 def _ratios(spec: Spec, pairs: np.ndarray, labels: list[str], on_mean: bool) -> np.ndarray:
@@ -260,8 +262,12 @@ def effects(
     changes = [_plan_change(whole, column, values, ratio) for column in names]
     labels = [label for change in changes for label in change.labels]
     query.check_size(len(labels), copies=4)
-    compare = _ratio_terms if ratio else _differences
-    draws = np.array([compare(part, changes) for part in whole.parts()])
+    draws = interpolated(
+        whole,
+        partial(_ratio_terms if ratio else _differences, changes=changes),
+        lambda averages: averages[:, 0] / averages[:, 1] if ratio else averages,
+    )
+    draws = np.moveaxis(draws, -2, 0)
     for column, own_labels, compared, _ in changes:
         # In (1 | site:arm), another arm is another level, so whole rows are encoded again.
         if compared and estimand.varies_by_group(spec, own := estimand.of(query, [column]), column):

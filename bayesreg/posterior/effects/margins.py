@@ -61,7 +61,7 @@ def means_at(query: Query, settings: Mapping[str, list[Any]]) -> tuple[np.ndarra
             frame = population.with_columns(spec, frame, dict(zip(settings, values, strict=True)))
             frame = spec.recipe.select(frame, response=False, only=query.only)
         whole = averager_of(query, frame)
-        means.append([part.average(part.rows) for part in whole.parts()])
+        means.append(np.moveaxis(whole.average(whole.rows), -2, 0))
     return np.array(means), whole.rows
 
 

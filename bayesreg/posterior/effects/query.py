@@ -14,7 +14,6 @@ from bayesreg.base import limits
 from bayesreg.data.rows import Columns
 from bayesreg.inference import check_seed
 from bayesreg.inference.posterior import Posterior
-from bayesreg.numerics.thinning import thinned
 from bayesreg.posterior import survey_sampling
 from bayesreg.posterior.effects import estimand as estimands
 from bayesreg.posterior.effects import population
@@ -24,9 +23,6 @@ from bayesreg.posterior.prediction import heavy_tails
 from bayesreg.posterior.prediction.population_predictor import PopulationPredictor
 from bayesreg.posterior.prediction.predictor import parameters_behind
 from bayesreg.posterior.prediction.tables import crossed
-
-# A row's own value only sizes the error of sampling the rows, so it is a mean over this many draws.
-_FEW_DRAWS = 64
 
 
 class Query:
@@ -68,15 +64,12 @@ class Query:
         self.seed = check_seed(seed)
         self.group_terms: list[Columns] = []
 
-    def predictor(self, theta: np.ndarray) -> PopulationPredictor:
+    def predictor(self, theta: np.ndarray, ranks: np.ndarray | None = None) -> PopulationPredictor:
         """A predictor for the draws ``theta``, with random effects treated as the user asked."""
         _, integrated, zeroed = self.estimand
-        return PopulationPredictor(self.spec, theta, self.seed, self.parameter, integrated, zeroed)
-
-    @property
-    def few_draws(self) -> PopulationPredictor:
-        """A cheap predictor from 64 posterior draws, to estimate the error of sampling the rows."""
-        return self.predictor(thinned(self.posterior.flat, _FEW_DRAWS))
+        return PopulationPredictor(
+            self.spec, theta, self.seed, self.parameter, integrated, zeroed, ranks
+        )
 
     @cached_property
     def sampling(self) -> Any:

@@ -24,7 +24,8 @@ class PopulationPredictor(Predictor):
     """A `Predictor` without the fitted effects of some group terms.
 
     Terms are given by their positions in the model. Those that are ``zeroed`` are simply absent.
-    `quantity` averages over the fitted distribution of those that are ``integrated``.
+    `quantity` averages over the fitted distribution of those that are ``integrated``. Where rows
+    are averaged, ``ranks`` has the position of each among those of its own average.
     """
 
     def __init__(
@@ -35,9 +36,11 @@ class PopulationPredictor(Predictor):
         parameter: str | None,
         integrated: Collection[int] = (),
         zeroed: Collection[int] = (),
+        ranks: np.ndarray | None = None,
     ) -> None:
         """Record which random-effect terms to integrate out, and which to set to zero."""
         super().__init__(spec, theta, seed, parameter)
+        self._ranks = ranks
         self._absent = {*integrated, *zeroed}
         mean = self.mean_function
         terms = spec.recipe.terms
@@ -60,7 +63,7 @@ class PopulationPredictor(Predictor):
     def part(self, rows: Rows, parameter: str) -> np.ndarray:
         """What some of an additive model's columns add to a parameter's linear predictor."""
         return predictors.part(
-            self.layout, self.present(rows), self.theta, parameter, self._new_level
+            self.layout, self.present(rows), self._gathered, parameter, self._new_level
         )
 
     def _integrated_sds(self, rows: Rows) -> ByPredictor:
@@ -87,13 +90,14 @@ class PopulationPredictor(Predictor):
     def quantity(self, values: Values) -> np.ndarray:
         """The predicted mean or parameter, as rows by draws, with random effects integrated out.
 
-        Rows that have weights are taken to be the shares of an average, labelled by position.
+        With ``ranks``, the rows' weights are their shares of an average, and their labels are
+        positions in ``ranks``.
         """
         own = dict(values)
         if _EFFECTS not in own:
             return super().quantity(own)
         rows, sds = own.pop(_EFFECTS)
-        shares = None if rows.weights is None else (rows.index.to_numpy(), rows.weights.max())
+        shares = None if self._ranks is None else (self._ranks[rows.index], rows.counts.max())
         shifted = partial(super().values, self.present(rows))
         return self.quantity_over_effects(own, shifted, sds, shares)
 

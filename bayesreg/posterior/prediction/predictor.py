@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import special
 
-from bayesreg.base import streams, threads
+from bayesreg.base import allocator, streams, threads
 from bayesreg.base.errors import BayesRegError, listing
 from bayesreg.data.rows import BLOCK_CELLS, MU, Columns, Rows
 from bayesreg.model import predictors
@@ -59,6 +59,7 @@ class Predictor:
     ) -> None:
         # The spec itself is not kept, so that this can go to a worker without the training rows.
         self.theta = theta
+        self._gathered = theta
         self.seed = seed
         self.parameter = parameter
         self.family = spec.family
@@ -86,12 +87,25 @@ class Predictor:
 
     # Passes over the rows.
 
+    def _arrange_for(self, rows: Rows) -> None:
+        """Ready the memory for a pass over these rows.
+
+        In theta a level's draws lie far apart, so that each is a miss of the processor's cache. If
+        the rows look up many group effects, each parameter's draws are stored side by side.
+        """
+        allocator.keep_freed_blocks()
+        lookups = sum(columns.values.size for columns in rows.groups)
+        if lookups > self.theta.shape[1] / 4:
+            self._gathered = np.asfortranarray(self._gathered)
+
     def blocks(self, rows: Rows) -> Iterator[Rows]:
         """Split ``rows`` so that no array of rows by draws is large."""
+        self._arrange_for(rows)
         return rows.blocks(len(self.theta))
 
     def map_pieces[T](self, function: Callable[[Rows], T], rows: Rows) -> list[T]:
         """Apply a function to pieces of the rows on all cores, and list the results in order."""
+        self._arrange_for(rows)
         size = max(4 * BLOCK_CELLS // len(self.theta), len(rows) // 64, 1)
         return threads.parallel_map(function, rows.pieces(size))
 
@@ -146,7 +160,7 @@ class Predictor:
         if parameter == MU and self._link != self.family.link:
             return links.forward(self._link, self.family.mu(self.values(rows)))
         return predictors.linear_predictor(
-            self.layout, rows, self.theta, parameter, self._new_level
+            self.layout, rows, self._gathered, parameter, self._new_level
         )
 
     def values(self, rows: Rows, shifts: ByPredictor | None = None) -> dict[str, np.ndarray]:
@@ -158,7 +172,7 @@ class Predictor:
 
         It refuses a curve that has no value that the family allows, under some draw.
         """
-        values = predictors.values(self.layout, rows, self.theta, new, shifts)
+        values = predictors.values(self.layout, rows, self._gathered, new, shifts)
         if self.layout.additive or np.isfinite(values.get(ETA, 0)).all():
             return values
         undefined = ~np.isfinite(values[ETA])

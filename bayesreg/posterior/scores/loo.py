@@ -31,11 +31,12 @@ from bayesreg.inference import importance
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model import units
 from bayesreg.model.families.base import ETA, shifted, typical
+from bayesreg.model.spec import Spec
 from bayesreg.numerics import psis
 from bayesreg.numerics.logs import logsumexp
 from bayesreg.posterior import monte_carlo
 from bayesreg.posterior.prediction.from_draws import joined, sum_over_draws
-from bayesreg.posterior.prediction.predictor import Predictor
+from bayesreg.posterior.prediction.predictor import Predictor, rows_where
 from bayesreg.posterior.scores import evidence, refitting
 
 # An average that rests on fewer draws than this has an error above 0.1 nats.
@@ -110,22 +111,33 @@ def _leverage(predictor: Predictor, rows: Rows) -> np.ndarray:
         return 2 * middle - low - high
 
 
-def left_out(posterior: Posterior, rows: Rows) -> Iterator[LeftOut]:
+def _forgetting_own_effects(spec: Spec, rows: Rows) -> Rows:
+    """Training rows in which a level that only one row has is marked as new.
+
+    No weights can make the draws forget an effect that the row has to itself, as a study does in a
+    meta-analysis. Without the row it would be that of a new level, so it is integrated out. Inside
+    a curve that integral would be too noisy for the weights, so the effect stays, and Pareto k says
+    whether the row needs a refit.
+    """
+    if not spec.recipe.groups:
+        return rows
+    inside = {c.term for c in rows.groups if c.parameter in spec.layout.inner}
+    alone = {term: own for term, own in units.own_levels(spec).items() if term not in inside}
+    return units.as_new(spec.recipe, rows, alone)
+
+
+def left_out(
+    posterior: Posterior, rows: Rows, predictor: Predictor | None = None
+) -> Iterator[LeftOut]:
     """Yield, for blocks of training rows, the PSIS weights that leave each row out.
 
-    Of a weighted row, one repeat is left out. No weights can make the draws forget an effect that
-    the row has to itself, as a study does in a meta-analysis. Without the row it would be that of a
-    new level, so it is integrated out. Inside a curve that integral would be too noisy for the
-    weights, so the effect stays, and Pareto k says whether the row needs a refit.
+    Of a weighted row, one repeat is left out. Calls may share a ``predictor`` of all the draws.
     """
     spec = posterior.spec
     spec.refuse_survey(_NAME)
-    predictor = Predictor(spec, posterior.flat)
+    predictor = predictor or Predictor(spec, posterior.flat)
     r_eff = relative_efficiency(posterior)
-    if spec.recipe.groups:
-        inside = {c.term for c in rows.groups if c.parameter in spec.layout.inner}
-        alone = {term: own for term, own in units.own_levels(spec).items() if term not in inside}
-        rows = units.as_new(spec.recipe, rows, alone)
+    rows = _forgetting_own_effects(spec, rows)
     for block in predictor.blocks(rows):
         density = predictor.logpdf(block)
         log_weights, k = psis.smooth_rows(posterior.log_ratio - density, r_eff)
@@ -142,10 +154,13 @@ def left_out(posterior: Posterior, rows: Rows) -> Iterator[LeftOut]:
         yield LeftOut(block, density, log_weights, k, failed)
 
 
-def map_pieces[T](posterior: Posterior, each: Callable[[Rows], T], rows: Rows) -> list[T]:
-    """Apply ``each``, which may call `left_out`, to pieces of the rows on all cores, in order."""
+def map_pieces[T](
+    posterior: Posterior, each: Callable[[Iterator[LeftOut]], T], rows: Rows
+) -> list[T]:
+    """Apply ``each`` to `left_out` of pieces of the rows on all cores, and list the results."""
     relative_efficiency(posterior)  # Once, and not in each thread.
-    return Predictor(posterior.spec, posterior.flat).map_pieces(each, rows)
+    predictor = Predictor(posterior.spec, posterior.flat)
+    return predictor.map_pieces(lambda piece: each(left_out(posterior, piece, predictor)), rows)
 
 
 def _shortcuts(posterior: Posterior) -> Any:
@@ -167,6 +182,61 @@ def mostly_unsmoothed(posterior: Posterior) -> bool:
     )
 
 
+def _of_ordinary_rows(posterior: Posterior, rows: Rows) -> tuple[np.ndarray, ...]:
+    """PSIS on the likelihoods themselves, which takes one exponential for each row and draw.
+
+    Returns the rows' elpd, k and in-sample log density, as (3, rows); each draw's influence on the
+    total; and a mask of the rows that are left to `left_out`, which works in logs. Those have an
+    effect of their own, densities that span too wide a range, or weights that may have failed.
+    """
+    predictor = Predictor(posterior.spec, posterior.flat)
+    count = len(posterior.flat)
+    r_eff = relative_efficiency(posterior)
+    full = np.exp(importance.smooth(posterior.log_ratio)[0])
+    log_ratio = posterior.log_ratio - posterior.log_ratio.max()
+    least = log_ratio.min()
+    ratio = np.exp(log_ratio)
+    ones = np.ones(count)
+
+    def of_block(block: Rows) -> tuple[list[np.ndarray], np.ndarray]:
+        """One block's three results and mask of rows that are left, and the draws' influence."""
+        density = predictor.logpdf(block)
+        top = density.max(axis=1)
+        likelihood = density - top[:, None]
+        np.exp(likelihood, out=likelihood)
+        fitted = np.log(likelihood @ full) + top
+        # The span of each row's log weights is at most this, and equals it for exact draws.
+        span = -np.log(likelihood.min(axis=1)) - least
+        weights = ratio / likelihood
+        k = psis.smooth_tails(weights, r_eff)
+        constant = span < psis.CONSTANT
+        weights[constant] = ratio / likelihood[constant]
+        k[constant] = 0.0
+        done = (span < psis.LOG_RANGE) & (k <= psis.k_threshold(count))
+        if len(at := np.flatnonzero(done & (k > _SUSPECT_K))):
+            done[at] = ~(_leverage(predictor, block.take(at)) > _HIGH_LEVERAGE)
+        terms = np.multiply(likelihood, weights, out=likelihood)
+        terms[~done] = weights[~done] = 1.0
+        above = terms @ ones
+        below = weights @ ones
+        counts = block.counts * done
+        influence = count * (counts / above @ terms - counts / below @ weights)
+        return [np.log(above / below) + top, k, fitted, ~done], influence
+
+    table = np.ones((4, len(rows)))
+    influence = np.zeros(count)
+    shared = ~predictor.is_new(_forgetting_own_effects(posterior.spec, rows))
+    if shared.any() and least > -psis.LOG_RANGE:
+        with np.errstate(all="ignore"):
+            table[:, shared], influence = joined(
+                predictor.map_pieces(
+                    lambda piece: joined(map(of_block, predictor.blocks(piece))),
+                    rows_where(rows, shared),
+                )
+            )
+    return table[:3], influence, table[3] > 0
+
+
 def _compute_pointwise(posterior: Posterior, rows: Rows) -> Pointwise:
     """Leave each row out in turn: by a short cut where that is accurate, and else by PSIS."""
     table = np.zeros((4, len(rows)))
@@ -174,6 +244,9 @@ def _compute_pointwise(posterior: Posterior, rows: Rows) -> Pointwise:
     shares = np.zeros((2, len(posterior.flat)))
     if shortcuts := _shortcuts(posterior):
         table[0], table[2], shares[0], rest = shortcuts.left_out(rows)
+    if len(at := np.flatnonzero(rest)):
+        table[:3, at], influence, rest[at] = _of_ordinary_rows(posterior, rows_where(rows, rest))
+        shares[0] += influence
     full = importance.smooth(posterior.log_ratio)[0]
 
     def scores(part: LeftOut) -> tuple[list[np.ndarray], np.ndarray]:
@@ -188,12 +261,9 @@ def _compute_pointwise(posterior: Posterior, rows: Rows) -> Pointwise:
         influence = len(full) * (after - counts @ np.exp(part.log_weights))
         return [elpd, part.k, fitted, part.failed], influence
 
-    def of_piece(piece: Rows) -> tuple[np.ndarray, np.ndarray]:
-        """The `scores` of some rows, by PSIS."""
-        return joined(map(scores, left_out(posterior, piece)))
-
     if rest.any():
-        table[:, rest], by_psis = joined(map_pieces(posterior, of_piece, rows.take(rest)))
+        pieces = map_pieces(posterior, lambda parts: joined(map(scores, parts)), rows.take(rest))
+        table[:, rest], by_psis = joined(pieces)
         shares += by_psis
     mcse = monte_carlo.error(shares.sum(axis=0), posterior.shape)
     return Pointwise(table[0], table[1], table[2], table[3] > 0, shares[0], mcse)
