@@ -274,6 +274,14 @@ class PenalisedFit:
         """The approximate posterior Cov(coefficients), and Cov(random effects, coefficients)."""
         return self.solve(np.zeros((len(self.eta), 1)), np.eye(self.dense.shape[1]))
 
+    @cached_property
+    def slope_precision(self) -> np.ndarray:
+        """The coefficients' posterior precision, with the direction of the intercept left free."""
+        precision = np.linalg.inv(self.covariance()[0])
+        constant = np.linalg.lstsq(self.dense, np.ones(len(self.eta)), rcond=None)[0]
+        along = constant @ precision
+        return precision - np.outer(along, along) / (along @ constant + 1e-300)
+
     def moved(self, step: tuple[Any, Any]) -> np.ndarray:
         """The change in each row's linear predictor from a step in (coefficients, effects)."""
         return self.dense @ step[0] + self.grouped @ step[1]

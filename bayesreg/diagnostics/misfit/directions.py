@@ -16,7 +16,9 @@ from bayesreg.posterior.penalised_fit import PenalisedFit
 # change of the linear predictor, which is about a share of the odds or of the rate, counts too.
 LARGE = 0.1
 LARGE_ON_LINK = 0.2
-_PROMISING = 0.02
+PROMISING = 0.02
+# A direction is new if the model leaves this share of its information.
+_NEW = 1e-7
 
 # How much serial correlation raises the variance of a sum of the scores with these weights.
 type Inflation = Callable[[np.ndarray], float]
@@ -52,18 +54,65 @@ def sized(model: PenalisedFit, p_value: float, gain: float, size: float, noise: 
     return Trial(p_value, gain, in_sds, large, words)
 
 
-def _overdispersion(model: PenalisedFit, explained: float, spare: int) -> float:
-    """How many times more the scores vary than the family says, by Pearson's statistic.
+def _pearson(model: PenalisedFit) -> float:
+    """Pearson's statistic of the model's scores."""
+    response = model.response
+    floor = response.pearson_floor(model.weights)
+    return response.recording.pearson_statistic(model.scores, model.weights, floor, model.penalty)
 
-    The part of the statistic that new columns have ``explained`` does not count.
+
+def _overdispersion(model: PenalisedFit, pearson: float, spare: int) -> float:
+    """How many times more the scores vary than the family says.
+
+    ``pearson`` is the part of Pearson's statistic that the new columns leave unexplained.
     """
     response = model.response
-    weights = model.weights
-    floor = response.pearson_floor(weights)
-    total = response.recording.pearson_statistic(model.scores, weights, floor, model.penalty)
-    return response.score_variance(
-        max((total - explained) / spare, response.least_score_variance())
-    )
+    return response.score_variance(max(pearson / spare, response.least_score_variance()))
+
+
+class _Score(NamedTuple):
+    """The score ``statistic`` of ``df`` new columns, and the ``size`` of their change in eta."""
+
+    statistic: float
+    df: int
+    size: float
+
+    def f_test(self, model: PenalisedFit, statistic: float, noise: float, variance: float) -> Trial:
+        """The F test of a chi-square ``statistic`` of these columns, with the size of the change.
+
+        ``noise`` is the overdispersion of all the scores, and ``variance`` that along the columns.
+        """
+        df = self.df
+        ratio = max(statistic, 0) / variance
+        p_value = special.fdtrc(df, model.response.score_variance_df(model.spare - df), ratio / df)
+        real = self.size * max(1 - df * variance / (self.statistic + 1e-300), 0)
+        return sized(model, p_value, statistic - 2 * df * noise, real, noise)
+
+
+def each_alone(model: PenalisedFit, columns: np.ndarray) -> list[Trial | None]:
+    """The score test with which `trial` screens, for each of the ``columns`` by itself."""
+    w = model.weights
+    spare = model.spare - 1
+    weighted = w[:, None] * columns
+    step = model.solve(weighted)
+    rest = columns - model.moved(step)
+    whole = np.einsum("ij,ij->j", weighted, columns)
+    information = np.einsum("ij,ij->j", weighted, rest)
+    testable = (information > _NEW * whole) & (spare >= max(FEWEST_SPARE, 2))
+    scores = model.gradient_along(step, -rest)
+    estimates = scores / np.where(testable, information, np.inf)
+    if len(model.effects):
+        rest = columns - model.projected(columns, w)
+    sizes = w @ rest**2 * estimates**2
+    pearson = _pearson(model)
+
+    def tested(k: int) -> Trial:
+        """The test of one column."""
+        score = _Score(float(scores[k] * estimates[k]), 1, sizes[k])
+        noise = _overdispersion(model, pearson - score.statistic, spare)
+        return score.f_test(model, score.statistic, noise, noise)
+
+    return [tested(k) if testable[k] else None for k in range(len(testable))]
 
 
 def _slope_shift(model: PenalisedFit, step: np.ndarray, size: float) -> float:
@@ -73,10 +122,7 @@ def _slope_shift(model: PenalisedFit, step: np.ndarray, size: float) -> float:
     not count. Nor does what the slopes would mimic by chance of an unrelated term of this ``size``.
     """
     count, width = model.dense.shape
-    precision = np.linalg.inv(model.covariance()[0])
-    constant = np.linalg.lstsq(model.dense, np.ones(count), rcond=None)[0]
-    along = constant @ precision
-    length = step @ precision @ step - (along @ step) ** 2 / (along @ constant + 1e-300)
+    length = step @ model.slope_precision @ step
     return max(length - 5 * width * size / count, 0.0)
 
 
@@ -97,7 +143,7 @@ def trial(
     columns = columns @ whitening((columns.T * w) @ columns)
     step = model.solve(w[:, None] * columns)
     rest = columns - model.moved(step)
-    turn = whitening(columns.T @ (w[:, None] * rest), 1e-7, relative=False)
+    turn = whitening(columns.T @ (w[:, None] * rest), _NEW, relative=False)
     df = turn.shape[1]
     spare = model.spare - turn.shape[1]
     if not df or spare < max(FEWEST_SPARE, 2 * df):
@@ -111,7 +157,7 @@ def trial(
     if len(model.effects):  # Group effects hide a misfit from the test, but it is still there.
         whole = columns @ (turn @ slopes)
         size = w @ (whole - model.projected(whole, w)) ** 2
-    noise = variance = _overdispersion(model, score_statistic, spare)
+    noise = variance = _overdispersion(model, _pearson(model) - score_statistic, spare)
 
     moved = 0.0
     if centred:
@@ -119,20 +165,17 @@ def trial(
 
     def result(statistic: float) -> Trial:
         """The F test of a chi-square ``statistic``, with the size of the change."""
-        ratio = max(statistic, 0) / variance
-        p_value = special.fdtrc(df, model.response.score_variance_df(spare), ratio / df)
-        real = size * max(1 - df * variance / (score_statistic + 1e-300), 0)
-        judged = sized(model, p_value, statistic - 2 * df * noise, real, noise)
+        judged = _Score(score_statistic, df, size).f_test(model, statistic, noise, variance)
         return judged._replace(large=judged.large or moved >= MOVED, moved=moved)
 
-    if (screened := result(score_statistic)).p_value > _PROMISING or not screened.large:
+    if (screened := result(score_statistic)).p_value > PROMISING or not screened.large:
         return screened
 
     def refit() -> tuple[float, np.ndarray, float]:
         """The likelihood-ratio statistic, and the scores and overdispersion with the columns."""
         wider = model.extended(columns @ turn)
         ratio = 2 * (wider.value - model.value)
-        return ratio, wider.scores, min(noise, _overdispersion(wider, 0.0, spare))
+        return ratio, wider.scores, min(noise, _overdispersion(wider, _pearson(wider), spare))
 
     one_step = score_statistic, model.scores - w * change, noise
     gain, left, noise = model.response.check_by_refitting(one_step, refit)

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayesreg.base import threads
 from bayesreg.data.formulas.algebra import Source
 from bayesreg.data.formulas.specials import spelling
-from bayesreg.diagnostics.misfit import directions, variables
+from bayesreg.diagnostics.misfit import directions, screening, variables
 from bayesreg.diagnostics.misfit.bases import Addition, Basis
 from bayesreg.diagnostics.misfit.directions import Inflation, Trial
 from bayesreg.diagnostics.misfit.finding import MOVED, Finding
@@ -28,19 +27,22 @@ MOST_COLUMNS = 60
 _FEW_VALUES = 6
 # Threads would only wait for each other on a smaller design, or on the group effects' solver.
 _THREADED_CELLS = 200_000
+_BATCH = 32
 _NOTHING = Trial(1.0, 0.0, 0.0, False, "")
 
 
 class Suspect(NamedTuple):
     """A misfit of the mean to test: a curve in one variable, or the interaction of two.
 
-    With a ``basis``, it is a curve that a smooth or monotone term cannot follow.
+    With a ``basis``, it is a curve that a smooth or monotone term cannot follow. A pair that
+    screening chose ``stands_for`` a number of pairs, which its test has to allow for.
     """
 
     parts: tuple[Variable, ...]
     basis: Basis | None = None
     # Smooths shape the fitted mean to the noise, so only what they cannot reach is evidence.
     aside: bool = False
+    stands_for: int = 1
 
     @property
     def about(self) -> str:
@@ -132,6 +134,7 @@ class Suspect(NamedTuple):
         words += f": {trial.words}."
         if trial.moved >= MOVED:
             words += f" That moves the estimates by up to {trial.moved:.1f} of their sds."
+        among *= self.stands_for
         return Finding(*self.key, trial.size, trial.p_value, trial.large, words, among)
 
 
@@ -185,6 +188,25 @@ def _best_correction(
     return min(tried, key=lambda pair: pair[0])[1]
 
 
+def _screened_pairs(
+    model: PenalisedFit, fixed: list[Variable], crossed: list[Variable], count: int
+) -> list[Suspect]:
+    """The ``count`` most promising interactions of the ``fixed`` predictors.
+
+    The pairs within ``crossed`` are left out, since all of those are tested.
+    """
+    if len(crossed) == len(fixed):
+        return []
+    fixed = [v for v in fixed if v.df <= MOST_COLUMNS]
+    df = np.array([v.df for v in fixed])
+    tested = np.array([v in crossed for v in fixed], dtype=bool)
+    a, b = np.nonzero(np.triu((np.outer(df, df) <= MOST_COLUMNS) & ~np.outer(tested, tested), 1))
+    if not (count := min(count, len(a))):
+        return []
+    best = np.sort(np.argpartition(-screening.evidence(model, fixed)[a, b], count - 1)[:count])
+    return [Suspect((fixed[a[k]], fixed[b[k]]), stands_for=-(-len(a) // count)) for k in best]
+
+
 def suspects(model: PenalisedFit, candidates: list[Variable]) -> tuple[list[Suspect], str]:
     """The curves and interactions to test, and a note if a wide model leaves no time for all."""
     cells = model.dense.size + 20 * len(model.eta)
@@ -200,9 +222,11 @@ def suspects(model: PenalisedFit, candidates: list[Variable]) -> tuple[list[Susp
     )
     if len(fixed) > crossed:
         note = (
-            f"Interactions were sought among the {crossed} strongest of {len(fixed):,} predictors"
+            f"Interactions were sought among the {crossed} strongest of {len(fixed):,} predictors, "
+            f"and with less power among the rest."
         )
-        note += f", and bends in the {most // 2} strongest." if len(fixed) > most // 2 else "."
+        if len(fixed) > most // 2:
+            note += f" Bends were sought in the {most // 2} strongest."
     bent = [v for v in candidates if not v.levels and v not in strong[most // 2 :]]
     bent += variables.fitted(model.fixed, candidates)
     kept = [v for v in fixed if v in strong[:crossed]]
@@ -213,7 +237,8 @@ def suspects(model: PenalisedFit, candidates: list[Variable]) -> tuple[list[Susp
     ]
     bases = {basis: v for v in candidates for basis in v.bases}
     others = (Suspect(each, aside=bool(bases) and each[0].role == "fitted") for each in parts)
-    return [*(Suspect((v,), basis) for basis, v in bases.items()), *others], note
+    screened = _screened_pairs(model, fixed, kept, max(most // 10, 10))
+    return [*(Suspect((v,), basis) for basis, v in bases.items()), *others, *screened], note
 
 
 def refitted_with(base: PenalisedFit, corrections: Corrections) -> PenalisedFit:
@@ -221,6 +246,34 @@ def refitted_with(base: PenalisedFit, corrections: Corrections) -> PenalisedFit:
     if not corrections:
         return base
     return base.extended(*(added.columns for added in corrections.values())).settled()
+
+
+def _test_each(
+    wanted: list[Suspect], model: PenalisedFit, inflation: Inflation | None
+) -> dict[Suspect, Trial | None]:
+    """What `Suspect.test` gives for each of ``wanted``.
+
+    The products of two single columns grow as the square of the predictors, so they take their
+    score tests in batches. Only the few that are promising go on to the whole test.
+    """
+
+    def of_products(batch: tuple[Suspect, ...]) -> list[Trial | None]:
+        """The score tests of a batch of products."""
+        rows = [a.columns[:, 0] * b.columns[:, 0] for a, b in (each.parts for each in batch)]
+        return directions.each_alone(model, np.array(rows).T)
+
+    threaded = model.dense.size >= _THREADED_CELLS and not len(model.effects)
+    apply: Callable[..., Iterable[Any]] = threads.parallel_map if threaded else map
+    products = [s for s in wanted if [part.df for part in s.parts] == [1, 1]]
+    scored = itertools.chain(*apply(of_products, itertools.batched(products, _BATCH)))
+    trials = {
+        suspect: trial
+        for suspect, trial in zip(products, scored, strict=True)
+        if not trial or trial.p_value > directions.PROMISING
+    }
+    rest = [suspect for suspect in wanted if suspect not in trials]
+    trials |= zip(rest, apply(lambda suspect: suspect.test(model, inflation), rest), strict=True)
+    return {suspect: trials[suspect] for suspect in wanted}
 
 
 def search(
@@ -231,10 +284,7 @@ def search(
     Returns a check result for each of ``wanted`` that could be tested, the selected ones first, and
     the term to add for each of those.
     """
-    test = partial(Suspect.test, model=base, inflation=inflation)
-    threaded = base.dense.size >= _THREADED_CELLS and not len(base.effects)
-    first = threads.parallel_map(test, wanted) if threaded else map(test, wanted)
-    trials = {suspect: trial for suspect, trial in zip(wanted, first, strict=True) if trial}
+    trials = {s: trial for s, trial in _test_each(wanted, base, inflation).items() if trial}
     among = Counter(suspect.kind for suspect in trials)
     model = base
     corrections: Corrections = {}
@@ -250,7 +300,8 @@ def search(
         worst = max(failed, key=lambda s: (not s.vague, trials[s].gain))
         corrections[worst] = _best_correction(worst, model, inflation, among[worst.kind])
         model = refitted_with(base, corrections)
-        trials |= {s: s.test(model, inflation) or _NOTHING for s in trials if s not in corrections}
+        again = _test_each([s for s in trials if s not in corrections], model, inflation)
+        trials |= {s: trial or _NOTHING for s, trial in again.items()}
     for suspect in reversed(list(corrections)) if len(corrections) > 1 else ():
         others = {s: added for s, added in corrections.items() if s != suspect and not s.vague}
         if not others and suspect == next(iter(corrections)):
