@@ -224,7 +224,7 @@ class AdditiveAverager(Averager):
             """The sums of the derivatives in each predictor, and then along each varying change."""
             derivatives = predictor.derivatives(block, predictor.values(block))
             at = block.index.to_numpy()
-            sums = [runs.sum(each) for each in derivatives]
+            sums: list[Any] = [runs.sum(each) for each in derivatives]
             for change in varying.values():
                 pairs = (
                     (derivatives[parameters.index(c.parameter)], c.take(at)) for c in change.terms
