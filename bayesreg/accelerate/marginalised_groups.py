@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.random import SFC64, Generator
 
-from bayesreg.accelerate.density import TunedDensity, program
+from bayesreg.accelerate import tuned
+from bayesreg.accelerate.density import TunedDensity
 from bayesreg.accelerate.kernels import marginal
 from bayesreg.base import threads
 from bayesreg.base.progress import stage
@@ -52,7 +53,7 @@ class Integrated:
     """The ``density`` of a linear model with its finest group term's effects integrated out.
 
     ``rough`` is a first whitening of it. One level with no rows stands in for the effects, which
-    keeps the correlations and lets the compiled prior be reused.
+    keeps the correlations.
     """
 
     def __init__(self, spec: Spec, joint: Any, whitening: Whitening) -> None:
@@ -92,7 +93,7 @@ class Integrated:
             sds=reduced.sds,
             cors=cors,
         )
-        self.density = TunedDensity(tuple(blocks), program(blocks), kernel)
+        self.density = TunedDensity(tuple(blocks), tuned.program(blocks), kernel)
         self.rough = _first(whitening, self.density.size, size)
 
     @stage("Drawing the group effects")

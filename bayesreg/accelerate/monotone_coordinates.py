@@ -46,23 +46,21 @@ class Rebased(PriorBlock):
 
     @property
     def key(self) -> Hashable:
-        """The cache key of its compiled graph: the wrapped prior's, and whether it is scaled."""
-        return "Rebased", self.scaled, self.inner.key
+        """The key of its trace: the wrapped prior's, and whether it is scaled."""
+        return "Rebased", self.scaled, len(self.weights), self.inner.key
 
     def data(self) -> dict[str, np.ndarray]:
-        """The compiled graph's inputs: the wrapped prior's, and the weights of the sum."""
+        """The data of `tuned`: the wrapped prior's, and the weights of the sum."""
         return self.inner.data() | {"weights": self.weights, "first": np.eye(self.size)[0]}
 
     def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
-        """Build the wrapped prior's graph, after undoing the shift or scaling of ``u``."""
-        import pytensor.tensor as pt
-
-        own = needed.shape[0] - data["weights"].shape[0]
+        """Undo the shift or scaling of ``u``, and map it as the wrapped prior does."""
+        own = len(self.inner.needs)
         total = (data["weights"] * needed[own:]).sum()
         if not self.scaled:
             return self.inner.tuned(u - total * data["first"], data, needed[:own])
         plain = self.inner.tuned(u / total, data, needed[:own])
-        return plain._replace(log_jacobian=plain.log_jacobian - pt.log(total))
+        return plain._replace(log_jacobian=plain.log_jacobian - np.log(total))
 
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:
         """Map draws to the wrapped prior's coordinates, shifted or scaled by a weighted sum."""

@@ -1,50 +1,39 @@
 """Hand nutpie the address of a compiled density. Only this module uses nutpie's internals.
 
-``nutpie.compile_pymc_model`` recompiles a C wrapper in every process. Handing nutpie the address of
-a disk-cached one avoids that; if its internals change, ``from_pyfunc`` gives the same draws.
+``import nutpie`` loads ArviZ, xarray and Numba, which takes longer than most fits. So only its
+extension module is loaded here. If that changes, ``from_pyfunc`` gives the same draws.
 """
 
 from __future__ import annotations
 
+import importlib.util
+import sys
+import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from importlib.machinery import PathFinder
 from typing import Any
 
 import numpy as np
-import nutpie
 import pyarrow
 
-from bayesreg.accelerate.kernels import calls, native
-from bayesreg.accelerate.kernels.packing import Record
-from bayesreg.base.errors import PerformanceWarning, warn
+from bayesreg.accelerate.compiler import library
+from bayesreg.accelerate.records import Record
+from bayesreg.model.density import Start
+
+_NAME = "nutpie._lib"
+_LOCK = threading.Lock()
 
 
-@dataclass(frozen=True)
-class _ByAddress:
-    """What ``nutpie.sample`` needs of a compiled model."""
-
-    n_dim: int
-    model: Any
-
-    def _make_sampler(self, settings: Any, init_mean: Any, cores: int, *rest: Any) -> Any:
-        """Make nutpie's sampler, as ``nutpie.sample`` asks a compiled model to."""
-        return nutpie._lib.PySampler.from_pymc(settings, cores, self.model, *rest)
-
-
-def _by_address(env: Record, size: int, start: Callable[[int], np.ndarray]) -> _ByAddress:
-    """Wrap the compiled density as a nutpie model that is called from C, without Python."""
-    lib = nutpie._lib
-    logp = native.compiled(calls.logp, calls.LOGP)
-    expand = native.compiled(calls.expand, calls.EXPAND)
-    sizes: dict[str, int] = {}
-    variables = lib.PyVariable.new_variables(["z"], ["float64"], [(size,)], sizes, {})
-    owner = (env, start)
-    address = env.table.ctypes.data
-    functions = (
-        lib.LogpFunc(logp.address, address, owner),
-        lib.ExpandFunc(size, size, expand.address, address, owner),
-    )
-    return _ByAddress(size, lib.PyMcModel(*functions, variables, size, sizes, {}, start, None))
+def _extension() -> Any:
+    """Nutpie's extension module, loaded where a later ``import nutpie`` will find it."""
+    with _LOCK:
+        if _NAME not in sys.modules:
+            package: Any = importlib.util.find_spec("nutpie")
+            spec: Any = PathFinder.find_spec(_NAME, package.submodule_search_locations)
+            module = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(module)
+            sys.modules[_NAME] = module
+        return sys.modules[_NAME]
 
 
 def _stacked(batches: Any, name: str) -> np.ndarray:
@@ -66,20 +55,47 @@ class _Statistics(dict[str, np.ndarray]):
         return _stacked(self._batches, name)
 
 
-def sample(
-    env: Record, size: int, start: Callable[[int], np.ndarray], run: Callable[..., Any]
-) -> tuple[np.ndarray, dict[str, np.ndarray]] | None:
-    """Run nutpie directly on a compiled density; return whitened draws and sampler statistics.
+class _Running:
+    """Chains that are running in nutpie's threads."""
 
-    None, with a warning, if nutpie's internals have changed.
-    """
-    try:
-        points, stats = run(_by_address(env, size, start), True).get_arrow_trace()
-        return _stacked(points, "z").reshape(len(points), -1, size), _Statistics(stats)
-    except (AttributeError, KeyError, TypeError) as error:
-        warn(
-            f"This version of nutpie cannot call the model directly ({error}), so it goes "
-            f"through Python. The answer is the same. Upgrade bayesreg for full speed.",
-            PerformanceWarning,
-        )
-        return None
+    def __init__(self, sampler: Any, size: int) -> None:
+        """Keep nutpie's sampler, whose draws have ``size`` coordinates."""
+        self._sampler = sampler
+        self._size = size
+
+    def wait(self, timeout: float) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """The draws, warm-up included, and their statistics; or else a ``TimeoutError``."""
+        self._sampler.wait(timeout)
+        points, stats = self._sampler.take_results().get_arrow_trace()
+        return _stacked(points, "z").reshape(len(points), -1, self._size), _Statistics(stats)
+
+    def cancel(self) -> None:
+        """Stop the chains."""
+        self._sampler.abort()
+
+
+def launch(
+    tape: Record,
+    start: Start,
+    report: Callable[[list[Any]], None],
+    *,
+    seed: int,
+    cores: int,
+    adaptation: str = "diag",
+    **options: Any,
+) -> _Running:
+    """Start NUTS on a tape, as ``nutpie.sample`` would with these options."""
+    lib, size, address = _extension(), tape.owned["size"], tape.table.ctypes.data
+    sizes: dict[str, int] = {}
+    variables = lib.PyVariable.new_variables(["z"], ["float64"], [(size,)], sizes, {})
+    functions = (
+        lib.LogpFunc(library.routine("logp"), address, tape),
+        lib.ExpandFunc(size, size, library.routine("expand"), address, tape),
+    )
+    model = lib.PyMcModel(*functions, variables, size, sizes, {}, start, None)
+    settings = {"diag": lib.PyNutsSettings.Diag, "low_rank": lib.PyNutsSettings.LowRank}
+    chosen = settings[adaptation](seed)
+    counts = {f"num_{name}": options.pop(name) for name in ("tune", "draws", "chains")}
+    chosen.update(options | counts)
+    silent, store = lib.ProgressType.none(), lib.PyStorage.arrow()
+    return _Running(lib.PySampler.from_pymc(chosen, cores, model, silent, report, 100, store), size)

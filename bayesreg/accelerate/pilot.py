@@ -149,7 +149,7 @@ def _for_effects(spec: Spec, theta: np.ndarray) -> list[GroupEffectsPrior]:
         overlap = gradient[..., gradient.shape[-1] - len(shared) :]
         pull = gradient[..., 0] + overlap @ shared + (precision @ now[..., None])[..., 0]
         pilot = {f"pull{i}": pull[:, i] for i in range(width)}
-        pilot |= {f"overlap{i}": overlap[:, i].ravel() for i in range(width)}
+        pilot |= {f"overlap{i}": overlap[:, i] for i in range(width)}
         for i, j in itertools.product(range(width), range(len(term.z))):
             name = f"precision{i},{j}" if j < width else f"coupling{i},{j - width}"
             pilot[name] = precision[:, i, j]
@@ -232,8 +232,8 @@ def guided(spec: Spec, theta: np.ndarray) -> list[PriorBlock]:
 
 
 def obstacle(spec: Spec) -> str | None:
-    """Why the priors cannot be reparametrised and compiled for fast sampling; None if they can."""
+    """Why the priors cannot be reparametrised for fast sampling; None if they can."""
     for block in spec.blocks:
-        if type(block).tuned is PriorBlock.tuned and not isinstance(block, SplinePrior):
+        if not block.tunable and not isinstance(block, SplinePrior):
             return f"the prior of {block.name!r} has only its PyMC and NumPy forms"
     return None

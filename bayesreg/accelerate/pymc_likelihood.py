@@ -16,7 +16,8 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 
-from bayesreg.accelerate.kernels import numba_cache, packing
+from bayesreg.accelerate.compiler import numba_cache
+from bayesreg.accelerate.kernels import packing
 from bayesreg.model import plain
 from bayesreg.model.spec import Spec
 

@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from bayesreg.accelerate import vectors
 from bayesreg.data.rows import MU
 from bayesreg.model.priors.block import PriorBlock, Tuned, standard_normal
 from bayesreg.model.priors.monotone import MonotonePrior
@@ -136,59 +137,51 @@ class Curves(PriorBlock):
             variance = 1 / (precision[part] + sds[part] ** -2.0)
             table[before] -= (rows[part, before].T * variance) @ rows[part]
         pilot = {
-            "turn": turn.ravel(),
+            "turn": turn,
             "precision": precision,
             "pull": rows[:, -1],
-            "coupling": (rows[:, :size] @ turn).ravel(),
-            "given": rows[:, size:-1].ravel(),
+            "coupling": rows[:, :size] @ turn,
+            "given": rows[:, size:-1],
             "at": theta[self.beside],
             "level": self._level(theta),
         }
         return replace(self, pilot=pilot)
 
     def data(self) -> dict[str, np.ndarray]:
-        """The compiled graph's inputs: prior sds and a Gaussian likelihood approximation.
-
-        Matrices are stored row by row.
-        """
+        """The data of `tuned`: prior sds and a Gaussian likelihood approximation."""
         size = self.size
         beside = len(self.beside)
-        sizes = {"precision": size, "pull": size, "coupling": size**2, "given": size * beside}
-        blank = {"turn": np.eye(size).ravel()} | {k: np.zeros(n) for k, n in sizes.items()}
+        sizes = {"precision": size, "pull": size, "coupling": (size, size), "given": (size, beside)}
+        blank = {"turn": np.eye(size)} | {k: np.zeros(n) for k, n in sizes.items()}
         blank |= {"at": np.zeros(beside), "level": np.zeros(1)}
         own = {"fixed": self.fixed, "means": self.means, "powers": self.powers * bool(self.pilot)}
         return blank | own | {"logged": np.full(len(self.means), float(self.logged))} | self.pilot
 
     def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
         """Map whitened ``u`` to the coefficients, with their log prior and the log Jacobian."""
-        import pytensor.tensor as pt
-
-        from bayesreg.accelerate.kernels.triangles import product, substitution
-
-        size = u.shape[0]
-        count = data["at"].shape[0]
+        size = len(u)
+        count = len(data["at"])
         noise = needed[size + count :]
         logged = data["logged"]
-        logs = pt.log(pt.where(logged > 0, noise, 1.0)) + (1 - logged) * noise
-        sharpness = pt.exp(data["powers"] * ((data["means"] * logs).sum() - data["level"][0]))
-        sds = pt.where(data["fixed"] > 0, data["fixed"], needed[:size])
+        logs = np.log(np.where(logged > 0, noise, 1.0)) + (1 - logged) * noise
+        sharpness = np.exp(data["powers"] * ((data["means"] * logs).sum() - data["level"][0]))
+        sds = np.where(data["fixed"] > 0, data["fixed"], needed[:size])
         variance = sds**2 / (1 + sharpness * data["precision"] * sds**2)
-        pull = data["pull"] - product(data["given"], needed[size : size + count] - data["at"], u)
+        pull = data["pull"] - data["given"] @ (needed[size : size + count] - data["at"])
         gain = sharpness * variance
-        turned = substitution(data["coupling"], gain, gain * pull + pt.sqrt(variance) * u)
-        log_prior = (standard_normal(turned / sds) - pt.log(sds)).sum()
-        return Tuned(product(data["turn"], turned, u), log_prior, pt.log(variance).sum() / 2)
+        turned = vectors.solve(data["coupling"], gain * pull + np.sqrt(variance) * u, gain)
+        log_prior = (standard_normal(turned / sds) - np.log(sds)).sum()
+        return Tuned(data["turn"] @ turned, log_prior, np.log(variance).sum() / 2)
 
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:
         """Map draws of the spline coefficients to whitened coordinates, near N(0, I)."""
         data = self.data()
-        size = self.size
-        turned = theta[:, self.indices] @ data["turn"].reshape(size, size)
+        turned = theta[:, self.indices] @ data["turn"]
         sharpness = np.exp(data["powers"] * (self._level(theta) - data["level"]))
         variance = 1 / (sharpness * data["precision"] + self.sds(theta) ** -2.0)
         moved = theta[:, self.beside] - data["at"]
-        pull = data["pull"] - moved @ data["given"].reshape(size, len(self.beside)).T
-        pull -= turned @ data["coupling"].reshape(size, size).T
+        pull = data["pull"] - moved @ data["given"].T
+        pull -= turned @ data["coupling"].T
         return (turned - sharpness * variance * pull) / np.sqrt(variance)
 
 
@@ -208,16 +201,14 @@ class Sds(UnivariatePrior):
         return replace(self, pilot={"knee": -np.log(most + self.arguments["beta"] ** -2) / 2})
 
     def data(self) -> dict[str, np.ndarray]:
-        """The compiled graph's inputs: prior arguments, and where each lower tail shortens."""
+        """The data of `tuned`: prior arguments, and where each lower tail shortens."""
         return super().data() | {"knee": self.pilot.get("knee", np.log(self.arguments["beta"]))}
 
     def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
         """Map ``u`` to the sds, with their log prior and the log Jacobian."""
-        import pytensor.tensor as pt
-
-        below = pt.minimum(u - data["knee"], 0)
+        below = np.minimum(u - data["knee"], 0)
         plain = super().tuned(u - _SQUEEZE * below**2, data, needed)
-        stretch = pt.log1p(-2 * _SQUEEZE * below).sum()
+        stretch = np.log1p(-2 * _SQUEEZE * below).sum()
         return plain._replace(log_jacobian=plain.log_jacobian + stretch)
 
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:
@@ -228,10 +219,7 @@ class Sds(UnivariatePrior):
 
 
 def merged(spec: Spec, blocks: Sequence[PriorBlock]) -> list[PriorBlock]:
-    """The prior blocks, with all smooths merged into one and all their sds into another.
-
-    One compiled graph then serves any number of smooths.
-    """
+    """The prior blocks, with all smooths merged into one and all their sds into another."""
     if not spec.spline_priors:
         return list(blocks)
     indices = spec.default_smoothness

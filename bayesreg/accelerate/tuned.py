@@ -1,33 +1,34 @@
-"""The tuned PyMC model: the plain model's posterior, in coordinates that suit a sampler.
+"""The tuned model: the plain model's posterior, in coordinates ``u`` that suit a sampler.
 
-Its one free variable is ``u``. Every number and size is a ``pm.Data``, so its graph depends only
-on the kinds of prior, and one compilation serves every table.
+Each prior block's ``tuned`` is traced, and the whole is differentiated and written as a `Tape`.
+Every number is data, so the tape is kept for further models of the same shape.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import pymc as pm
-import pytensor
-import pytensor.tensor as pt
 
+from bayesreg.accelerate import tape, vectors
 from bayesreg.accelerate.kernels import packing
-from bayesreg.accelerate.kernels.fused import FusedLikelihood
-from bayesreg.accelerate.kernels.pieces import QUICK_SPLITS
+from bayesreg.accelerate.records import Record
+from bayesreg.accelerate.vectors import Vector
 from bayesreg.model.priors.block import PriorBlock
 from bayesreg.model.spec import Spec
 
+_KEPT = 64
+_TAPES: dict[Hashable, tape.Tape] = {}
+_LOCK = threading.Lock()
 
-class Inputs(NamedTuple):
-    """The model's data. ``numbers`` starts with the factors of the log prior and log Jacobian."""
 
-    numbers: np.ndarray
-    indices: np.ndarray
-    sizes: np.ndarray
-    table: np.ndarray
+class Program(NamedTuple):
+    """A tape with its constants. Its outputs are theta, and then `HEAD` numbers and the gradient."""
+
+    tape: tape.Tape
+    constants: Record
 
 
 def kernel(spec: Spec) -> packing.Kernel:
@@ -37,79 +38,47 @@ def kernel(spec: Spec) -> packing.Kernel:
     return packing.over_rows(spec.family, spec.layout, spec.training)
 
 
-def inputs(blocks: Sequence[PriorBlock], table: np.ndarray) -> Inputs:
-    """Pack the prior blocks' numbers and indices, and the likelihood's record, as flat arrays."""
+def _trace(blocks: Sequence[PriorBlock], data: list[dict[str, Any]]) -> tape.Tape:
+    """The tape of the log posterior of these blocks, for any data of the same shapes."""
+    inputs = [{name: Vector(shape=value.shape) for name, value in own.items()} for own in data]
+    u, factors = Vector(shape=(sum(block.size for block in blocks),)), Vector(shape=(2,))
     order = np.concatenate([block.indices for block in blocks])
     position = np.argsort(order)
-    numbers = [np.ones(2), *(values for block in blocks for values in block.data().values())]
-    indices = [order, *(position[block.needs] for block in blocks)]
-    sizes = [block.size for block in blocks] + [len(part) for part in numbers + indices]
-    return Inputs(
-        np.concatenate(numbers).astype(float),
-        np.concatenate(indices).astype(np.int64),
-        np.array(sizes, dtype=np.int64),
-        table,
+    owners = np.repeat(np.arange(len(blocks)), [len(block.indices) for block in blocks])[position]
+    starts = np.cumsum([0, *(len(block.indices) for block in blocks)])
+    thetas: list[Any] = []
+
+    def values_at(indices: np.ndarray) -> Any:
+        """The entries of theta at ``indices``, from the blocks that have been traced."""
+        runs = np.split(indices, np.flatnonzero(np.diff(owners[indices])) + 1)
+        each = (thetas[k][position[run] - starts[k]] for run in runs for k in owners[run[:1]])
+        return np.hstack([np.zeros(0), *each])
+
+    at, prior, jacobian = 0, 0.0, 0.0
+    for block, own in zip(blocks, inputs, strict=True):
+        piece = block.tuned(u[at : at + block.size], own, values_at(block.needs))
+        assert len(piece.theta) == len(block.indices), block.name
+        thetas.append(piece.theta)
+        at, prior, jacobian = at + block.size, prior + piece.log_prior, jacobian + piece.log_jacobian
+    theta = values_at(np.arange(len(order)))
+    weighted = factors[0] * prior + factors[1] * jacobian
+    likelihood = tape.likelihood(theta)
+    gradient = vectors.gradient(u, (weighted, np.float64(1)), (theta, likelihood[:-1]))
+    results = np.hstack([weighted + likelihood[-1], likelihood[-1], prior, jacobian, gradient])
+    return tape.of([theta, results], [u, factors], [v for own in inputs for v in own.values()])
+
+
+def program(blocks: Sequence[PriorBlock]) -> Program:
+    """The log posterior of these prior blocks, for any likelihood."""
+    data = [block.data() for block in blocks]
+    key = tuple(
+        (block.key, block.indices.tobytes(), block.needs.tobytes())
+        + tuple((name, value.shape) for name, value in own.items())
+        for block, own in zip(blocks, data, strict=True)
     )
-
-
-def build(blocks: Sequence[PriorBlock], data: Inputs) -> pm.Model:
-    """The PyMC model of these prior blocks and a compiled likelihood, over one vector ``u``."""
-    names = [list(block.data()) for block in blocks]
-    counts = [len(blocks), 1 + sum(map(len, names)), 1 + len(blocks)]
-    ends = np.cumsum([0, *counts]).tolist()
-    with pm.Model(model=None, check_bounds=False) as model:
-        # pm.Data would narrow the table's addresses to 32 bits.
-        numbers, indices, sizes, table = (
-            pytensor.shared(value, name=name) for name, value in data._asdict().items()
-        )
-        for variable in (numbers, indices, sizes, table):
-            model.register_data_var(variable)
-        u = pm.Flat("u", shape=(sizes[: ends[1]].sum(),))
-        parts, values, positions = (
-            iter(_split(vector, sizes[ends[k] : ends[k + 1]], counts[k]))
-            for k, vector in enumerate((u, numbers, indices))
-        )
-        factors = next(values)
-        order = next(positions)
-        pieces: list[Any] = []
-        for block, keys in zip(blocks, names, strict=True):
-            needs = next(positions)
-            needed = _join([piece.theta for piece in pieces])[needs] if pieces else u[:0]
-            pieces.append(block.tuned(next(parts), {key: next(values) for key in keys}, needed))
-        theta = pm.Deterministic("theta", _join([piece.theta for piece in pieces]))
-        prior = pm.Deterministic("prior", pt.add(*(piece.log_prior for piece in pieces), 0.0))
-        jacobian = pm.Deterministic("jacobian", pt.add(*(p.log_jacobian for p in pieces), 0.0))
-        pm.Potential("log_prior", factors[0] * prior + factors[1] * jacobian)
-        pm.Potential("log_likelihood", FusedLikelihood()(theta, order, table)[0])
-    return model
-
-
-def _split(vector: Any, sizes: Any, count: int) -> list[Any]:
-    """Split a PyTensor vector into ``count`` parts of these sizes."""
-    return [vector] if count == 1 else pt.split(vector, sizes, n_splits=count)
-
-
-def _join(vectors: list[Any]) -> Any:
-    """Concatenate PyTensor vectors."""
-    return vectors[0] if len(vectors) == 1 else pt.concatenate(vectors)
-
-
-def compile_model(model: pm.Model, mode: Any = "NUMBA") -> Any:
-    """Compile ``(u, *Inputs) -> [logp, likelihood, prior, Jacobian, gradient, theta]``."""
-    from pytensor.graph import clone_replace, rewrite_graph
-
-    names = ("log_prior", "log_likelihood", "prior", "jacobian", "theta")
-    outputs = model.replace_rvs_by_values([model[name] for name in names])
-    u = pt.dvector("u")
-    data = {model[name]: model[name].type(name) for name in Inputs._fields}
-    outputs = clone_replace(outputs, {model.value_vars[0]: u, **data}, rebuild_strict=False)
-    rewrites = ["local_remove_check_parameter", "canonicalize", "stabilize"]
-    weighted, likelihood, prior, jacobian, theta = rewrite_graph(outputs, include=rewrites)
-    # u is flat, so the two potentials are the whole of the model's log density.
-    logp = weighted + likelihood
-    head = pt.stack([logp, likelihood, prior, jacobian])
-    joined = pt.concatenate([head, pt.grad(logp, u), theta])
-    joined = rewrite_graph(joined, include=(), custom_rewrite=QUICK_SPLITS)
-    return pytensor.function(
-        [u, *data.values()], [joined], mode=mode, on_unused_input="ignore", trust_input=True
-    )
+    with _LOCK:
+        # The one used last goes to the end, and the first is dropped.
+        own = _TAPES[key] = _TAPES.pop(key, None) or _trace(blocks, data)
+        if len(_TAPES) > _KEPT:
+            del _TAPES[next(iter(_TAPES))]
+    return Program(own, own.packed([value for each in data for value in each.values()]))

@@ -176,7 +176,7 @@ class Route(Plan):
         """A context in which PyTensor compiles. It treats damaged cache files as missing."""
         if not self._spec.accelerated:
             return nullcontext()
-        from bayesreg.accelerate.kernels import numba_cache
+        from bayesreg.accelerate.compiler import numba_cache
 
         return numba_cache.checked()
 

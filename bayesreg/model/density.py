@@ -15,6 +15,12 @@ from bayesreg.model.priors.block import PriorBlock
 from bayesreg.model.spec import Spec
 from bayesreg.numerics.whitening import Whitening
 
+# From a chain's seed to its first point.
+type Start = Callable[[int], np.ndarray]
+# From a callback for the chains' progress, and nutpie's options, to a running sampler. That has
+# ``cancel()``, and ``wait(timeout=)``, which gives the draws and a mapping of their statistics.
+type Launch = Callable[..., Any]
+
 
 class Values(NamedTuple):
     """A density at several points: ``logp`` has the ``gradient`` in u, and includes the rest."""
@@ -87,8 +93,6 @@ class Density:
         """A conjugate model in coordinates that are whitened at every sigma, if it has those."""
         return None
 
-    def sample_natively(
-        self, whitening: Whitening, start: Callable[[int], np.ndarray], run: Callable[..., Any]
-    ) -> tuple[np.ndarray, dict[str, np.ndarray]] | None:
-        """Whitened draws and nutpie's statistics, if nutpie can call it without Python."""
+    def native_sampler(self, whitening: Whitening, start: Start) -> Launch | None:
+        """A way to run nutpie on the whitened density without Python, if there is one."""
         return None

@@ -1,1 +1,1 @@
-"""Log-likelihoods compiled by Numba, and the PyTensor ops that call them."""
+"""Log-likelihoods as machine code with their data: each family's loop, and the rows laid out."""

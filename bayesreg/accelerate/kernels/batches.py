@@ -11,63 +11,45 @@ from functools import partial, reduce
 from typing import Any
 
 import numpy as np
-from numba import carray, from_dtype, types
 
+from bayesreg.accelerate.compiler import library
 from bayesreg.accelerate.kernels import packing
-from bayesreg.accelerate.kernels.blocks import SIZE
-from bayesreg.accelerate.kernels.loops import ROWS, TERM, predict
-from bayesreg.accelerate.kernels.native import DOUBLES, call, compiled, pointer
+from bayesreg.accelerate.records import SIZE
 from bayesreg.data.rows import Rows
 from bayesreg.model.families import BaseFamily
 from bayesreg.model.priors.layout import Layout
 from bayesreg.model.spec import Spec
 
-_SIGNATURE = types.void(from_dtype(ROWS), DOUBLES, DOUBLES, types.int64, types.int64)
-_CALL = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, *[ctypes.c_int64] * 2)
+_CALL = ctypes.CFUNCTYPE(
+    ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, *[ctypes.c_void_p] * 2, ctypes.c_int64, ctypes.c_void_p
+)
 # Past this many cells, scoring many draws on each block beats one pass for each draw.
 _BATCHED = 250_000
-_DRAWS = 128  # Their linear predictors on one block take 128 KB.
+_DRAWS = 256  # Their linear predictors on one block take 256 KB.
 
 
-def _over_draws(table: Any, theta_: Any, totals_: Any, draws: int, size: int) -> None:
-    """Add each draw's log-likelihood of the rows to ``totals``, with no gradient."""
-    theta, totals = carray(theta_, (draws, size)), carray(totals_, draws)
-    data = carray(pointer(table.data), (table.blocks, table.columns * SIZE), np.float64)
-    terms = carray(pointer(table.terms), table.term_count, TERM)
-    indices = carray(pointer(table.scalars), table.scalar_count, np.int64)
-    tiles = carray(pointer(terms[0].values), (table.blocks, terms[0].width, SIZE), np.float64)
-    coef, first = np.ascontiguousarray(theta[:, : terms[0].width]), np.zeros((draws, SIZE))
-    work, unused = np.empty((table.predictors + 1, SIZE)), np.zeros(table.size)
-    scalars = np.empty(len(indices))
-    for block in range(table.blocks):
-        if terms[0].width:
-            np.dot(coef, tiles[block], first)
-        for s in range(draws):
-            for i in range(SIZE):
-                work[0, i] = first[s, i]
-            for k in range(1, table.predictors):
-                work[k] = 0.0
-            for k in range(1, len(terms)):
-                predict(terms[k], block, theta[s], work)
-            for k in range(len(indices)):
-                scalars[k] = theta[s, indices[k]]
-            totals[s] += call(table.loop, (work, data[block], scalars, unused))
-    pooled = carray(pointer(table.pooled), 1, ROWS)
-    for s in range(draws):
-        totals[s] += table.constant
-        if table.pooled:
-            totals[s] += call(table.function, (pooled, theta[s], unused))
+def _over_draws(kernel: packing.Kernel, theta: np.ndarray) -> np.ndarray:
+    """The log-likelihood of one case's rows under each row of ``theta``, with no gradient."""
+    function, fields = _CALL(library.routine("over_draws")), kernel.owned
+    tiles = fields["each"][0].owned["values"]
+    coef, first = np.ascontiguousarray(theta[:, : tiles.shape[1]]), np.empty((len(theta), SIZE))
+    totals = np.full(len(theta), fields["constant"], dtype=float)
+    table = kernel.table.ctypes.data
+    rest = first.ctypes.data, theta.ctypes.data, len(theta), totals.ctypes.data
+    for block, tile in enumerate(tiles):
+        np.dot(coef, tile, first)
+        if function(table, block, *rest):
+            raise MemoryError
+    return totals + ([fields["rest"](each)[0] for each in theta] if fields["rest"] else 0)
 
 
 def log_likelihood(family: BaseFamily, layout: Layout, rows: Rows, theta: np.ndarray) -> np.ndarray:
     """The summed log-likelihood of ``rows``, under each row of ``theta``."""
     theta, totals = np.ascontiguousarray(theta, dtype=float), np.zeros(len(theta))
-    function = _CALL(compiled(_over_draws, _SIGNATURE).address)
     for case, own in packing.cases(family, rows):
         kernel = packing.of_case(case, layout, own, slopes=False)
         for at in range(0, len(theta), _DRAWS):
-            some, out = theta[at : at + _DRAWS], totals[at:].ctypes.data
-            function(kernel.table.ctypes.data, some.ctypes.data, out, *some.shape)
+            totals[at : at + _DRAWS] += _over_draws(kernel, theta[at : at + _DRAWS])
     return totals
 
 

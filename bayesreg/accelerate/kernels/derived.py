@@ -7,65 +7,22 @@ weights, which are 0 for padding, and then the loop's own columns.
 
 from __future__ import annotations
 
-import hashlib
-from collections.abc import Callable
-from functools import cache
 from typing import Any, NamedTuple
 
-import llvmlite.binding
 import numpy as np
-from numba import types
-from numba.extending import get_cython_function_address
-from scipy import LowLevelCallable, special
 
-from bayesreg.accelerate.kernels import elementary, fractions, interpreted, native
-from bayesreg.accelerate.kernels.blocks import SIZE
+from bayesreg.accelerate.compiler import assembly, library
+from bayesreg.accelerate.compiler.assembly import load, store
+from bayesreg.accelerate.kernels import fractions, interpreted
+from bayesreg.accelerate.records import SIZE
 from bayesreg.base.errors import BayesRegError, PerformanceWarning, warn
 from bayesreg.data.rows import Rows
 from bayesreg.model import predictors
-from bayesreg.model.families import BaseFamily, autodiff, links, saddle, tracing
+from bayesreg.model.families import BaseFamily, autodiff, tracing
 from bayesreg.model.families.tracing import Node
 from bayesreg.model.priors.layout import Layout
 
-# Other forms, which vectorise or share work. A division is slow, and a divisor is often reused.
-_FORMS: dict[Any, Any] = {
-    np.divide: lambda a, b: a * np.reciprocal(b * 1.0),
-    np.logaddexp: lambda a, b: np.maximum(a, b) + np.log1p(np.where(a == b, 1.0, _odds(a - b))),
-    special.expit: lambda x: np.where(x < 0, _odds(x), 1.0) * np.reciprocal(1 + _odds(x)),
-    special.log_expit: links.log_expit,
-    special.xlogy: lambda a, x: np.where(a == 0, 0.0, a * np.log(x)),
-    special.xlog1py: lambda a, x: np.where(a == 0, 0.0, a * np.log1p(x)),
-}
-_TESTS = {
-    np.less: "{} < {}",
-    np.less_equal: "{} <= {}",
-    np.greater: "{} > {}",
-    np.greater_equal: "{} >= {}",
-    np.equal: "{} == {}",
-    np.not_equal: "{} != {}",
-    np.logical_and: "({} != 0) & ({} != 0)",
-    np.logical_or: "({} != 0) | ({} != 0)",
-    np.logical_not: "{} == 0",
-}
-# Every value is a float, even the result of a test.
-_CODE: dict[Any, str] = {
-    np.add: "{} + {}",
-    np.subtract: "{} - {}",
-    np.multiply: "{} * {}",
-    np.reciprocal: "1.0 / {}",
-    np.negative: "-{}",
-    np.absolute: "abs({})",
-    np.where: "select({} != 0, {}, {})",
-    np.minimum: "select(({0} > {1}) | ({1} != {1}), {1}, {0})",
-    np.maximum: "select(({0} < {1}) | ({1} != {1}), {1}, {0})",
-    **{op: f"select({test}, 1.0, 0.0)" for op, test in _TESTS.items()},
-    **{
-        op: op.__name__ + "({})" for op in (np.exp, np.expm1, np.log, np.log1p, saddle.expm1_less_x)
-    },
-    **fractions.CODE,
-}
-_NAMES = vars(elementary) | {"accumulate": native.accumulate, "inf": np.inf, "nan": np.nan}
-_NAMES |= {"beta_terms": fractions.beta_terms, "gamma_terms": fractions.gamma_terms}
+_ARGUMENTS = ", ".join(f"ptr noalias %{name}" for name in ("eta", "data", "scalars", "slopes"))
 
 
 class Loop(NamedTuple):
@@ -77,95 +34,88 @@ class Loop(NamedTuple):
     owned: Any = None
 
 
-def _odds(x: Any) -> Any:
-    """exp(-|x|): the odds of the less likely outcome, for a logit x."""
-    return np.exp(-np.abs(x))
-
-
 def _other_form(op: Any) -> Any:
-    """An equivalent expression for a traced operation that has no generated code, if any."""
-    return None if op in _CODE else _FORMS.get(op, getattr(op, "__wrapped__", None))
+    """The other form of an operation in a loop. A division is slow, and a divisor often reused."""
+    return (lambda a, b: a * np.reciprocal(b * 1.0)) if op is np.divide else assembly.other_form(op)
 
 
-def _lowered(outputs: list[Any], form_of: Callable[[Any], Any] = _other_form) -> list[Any]:
-    """Traced expressions with the same values, in only the operations that can be compiled."""
-    new: dict[int, Any] = {}
-    for node in (node for node in tracing.nodes(outputs) if node.op):
-        args, form = [new.get(id(a), a) for a in node.args], form_of(node.op)
-        if form:
-            new[id(node)] = _lowered([form(*args)], form_of)[0]
+class _Printer:
+    """Prints one loop. What depends only on scalars is worked out ``before`` it."""
+
+    def __init__(self, module: assembly.Module, etas: list[Node], scalars: list[Node]) -> None:
+        """Begin with the instructions that read the predictors and the scalars."""
+        self.module = module
+        self.data: list[np.ndarray] = []
+        self.before = [load(f"%scalar{k}", "%scalars", k) for k in range(len(scalars))]
+        self.inside = [load("%weight", "%data", "%i")]
+        self.names = {id(v): f"%scalar{k}" for k, v in enumerate(scalars)}
+        self.steady = set(self.names)
+        for k, eta in enumerate(etas):
+            self._read(eta, "eta", k)
+
+    def _read(self, operand: Any, array: str, column: int) -> None:
+        """Read this row's entry of a column, which ``operand`` stands for."""
+        name = self.names[id(operand)] = f"%{array}{column}"
+        self.inside.append(f"{name}.row = add nuw nsw i64 %i, {column * SIZE}")
+        self.inside.append(load(name, f"%{array}", f"{name}.row"))
+
+    def name(self, operand: Any) -> str:
+        """An operand as assembly. An array becomes a further column of data."""
+        if id(operand) not in self.names and np.ndim(operand):
+            self.data.append(operand)
+            self._read(operand, "data", len(self.data))
+        return self.names.get(id(operand)) or assembly.number(operand)
+
+    def add(self, node: Node) -> None:
+        """Print one operation."""
+        operands = [self.name(a) for a in node.args]
+        name = self.names[id(node)] = f"%v{len(self.names)}"
+        if node.op is fractions.entry:
+            line = load(name, operands[0], int(node.args[1]))
+        elif node.op in (fractions.beta_terms, fractions.gamma_terms):
+            self.before.append(f"{name} = alloca double, i64 3")
+            routine = node.op.__name__
+            typed = [f"ptr {name}", *(f"double {operand}" for operand in operands)]
+            line = self.module.call(library.PREFIX + routine, None, typed, library.routine(routine))
         else:
-            own = node.op in fractions.CODE
-            new[id(node)] = tracing.apply(node.op, *args) if own else node.op(*args)
-    return [new.get(id(output), output) for output in outputs]
+            line = self.module.step(node.op, name, operands)
+        if all(id(a) in self.steady or isinstance(a, float) for a in node.args):
+            self.steady.add(id(node))
+        (self.before if id(node) in self.steady else self.inside).append(line)
+
+    def finish(self, summed: list[Any], written: list[Any]) -> None:
+        """End the loop: sum the value and the scalars' slopes, and write the predictors' slopes."""
+        sums, after = [], []
+        for k, name in enumerate([self.name(output) for output in summed + written]):
+            self.inside.append(f"%term{k} = fmul contract double %weight, {name}")
+        for k in range(len(summed)):
+            sums.append(f"%sofar{k} = phi double [0.0, %before], [%sum{k}, %inside]")
+            # In any order, so that the sum is vectorised.
+            self.inside.append(f"%sum{k} = fadd reassoc nsz double %sofar{k}, %term{k}")
+        for k in range(len(written)):
+            self.inside.append(f"store double %term{len(summed) + k}, ptr %eta{k}.at")
+        for k in range(1, len(summed)):
+            after += [load(f"%old{k}", "%slopes", k - 1), f"%new{k} = fadd double %old{k}, %sum{k}"]
+            after.append(store(f"%new{k}", "%slopes", k - 1, f"%slope{k}"))
+        after.append("ret double %sum0")
+        self.module.loop(_ARGUMENTS, SIZE, self.before, sums + self.inside, after)
 
 
-@cache
-def _code(op: Any) -> str:
-    """The template that calls ``op``: our own, Numba's, or SciPy's C function by its symbol."""
-    if op in _CODE:
-        return _CODE[op]
-    name, blanks = op.__name__, ", ".join(["{}"] * op.nin)
-    if getattr(np, name, None) is op:
-        return f"1.0 * np.{name}({blanks})"
-    from scipy.special import cython_special
-
-    wanted = f"double ({'double, ' * op.nin}int __pyx_skip_dispatch)"
-    for key, capsule in vars(cython_special)["__pyx_capi__"].items():
-        # A function with several signatures has a prefix for each.
-        own = key.removeprefix("__pyx_fuse_").lstrip("0123456789_") == name
-        if own and LowLevelCallable(capsule).signature == wanted:
-            symbol, signature = (
-                f"scipy_{name}",
-                types.float64(*[types.float64] * op.nin, types.intc),
-            )
-            address = get_cython_function_address(cython_special.__name__, key)
-            llvmlite.binding.add_symbol(symbol, address)
-            _NAMES[symbol] = types.ExternalFunction(symbol, signature)
-            return f"{symbol}({blanks}, 0)"
-    raise tracing.unsupported(name)
-
-
-def source(logp: Any, etas: list[Node], scalars: list[Node], slopes: bool) -> tuple[str, list[Any]]:
-    """Generate the Python source of a loop that sums ``logp``; also the data columns it reads."""
-    (logp,) = _lowered([logp], fractions.FORMS.get)
-    wanted = [autodiff.differentiate(logp, v) for v in etas + scalars] if slopes else []
-    value, *changes = outputs = _lowered([logp, *wanted])
-    names = {id(v): f"eta{k}" for k, v in enumerate(etas)}
-    inside = [f"eta{k} = eta[{k * SIZE} + i]" for k in range(len(etas))]
-    names |= {id(v): f"scalar{k}" for k, v in enumerate(scalars)}
-    before = [f"scalar{k}, slope{k} = scalars[{k}], 0.0" for k in range(len(scalars))]
-    data, steady = [], {id(v) for v in scalars}
-
-    def name(operand: Any) -> str:
-        if id(operand) not in names and np.ndim(operand):
-            data.append(operand)
-            names[id(operand)] = f"data{len(data)}"
-            inside.append(f"data{len(data)} = data[{len(data) * SIZE} + i]")
-        return names.get(id(operand)) or f"({float(operand)!r})"
-
-    for k, node in enumerate(node for node in tracing.nodes(outputs) if node.op):
-        names[id(node)], line = f"v{k}", f"v{k} = " + _code(node.op).format(*map(name, node.args))
-        # What depends only on scalars is worked out before the loop.
-        if all(id(a) in steady or isinstance(a, float) for a in node.args):
-            steady.add(id(node))
-        (before if id(node) in steady else inside).append(line)
-    value, *changes = (f"data[i] * {name(output)}" for output in (value, *changes))
-    inside.append(f"total = accumulate(total, {value})")
-    inside += [f"eta[{k * SIZE} + i] = {d}" for k, d in enumerate(changes[: len(etas)])]
-    inside += [f"slope{k} = accumulate(slope{k}, {d})" for k, d in enumerate(changes[len(etas) :])]
-    after = [f"slopes[{k}] += slope{k}" for k in range(len(changes) - len(etas))]
-    loop = "\n        ".join([f"for i in range({SIZE}):", *inside])
-    return "\n    ".join([*before, "total = 0.0", loop, *after, "return total"]), data
-
-
-@cache
-def function(body: str) -> Any:
-    """Define a Python function with this body, named by its digest for Numba's disk cache."""
-    name, made = "loop_" + hashlib.sha256(body.encode()).hexdigest()[:24], dict[str, Any]()
-    text = f"def {name}(eta, data, scalars, slopes):\n    {body}"
-    exec(compile(text, __file__, "exec"), _NAMES, made)
-    return made[name]
+def printed(
+    logp: Any, etas: list[Node], scalars: list[Node]
+) -> tuple[assembly.Module, list[list[np.ndarray]]]:
+    """Two loops that sum ``logp``, without its slopes and with them; and the data of each."""
+    (logp,) = assembly.lowered([logp], fractions.FORMS.get)
+    slopes = [autodiff.differentiate(logp, v) for v in etas + scalars]
+    value, *slopes = assembly.lowered([logp, *slopes], _other_form)
+    module, data = assembly.Module(), []
+    for wanted in ([], slopes):
+        printer = _Printer(module, etas, scalars)
+        for node in tracing.in_order_of_use([value, *wanted]):
+            printer.add(node)
+        printer.finish([value, *wanted[len(etas) :]], wanted[: len(etas)])
+        data.append(printer.data)
+    return module, data
 
 
 def loops(
@@ -183,11 +133,12 @@ def loops(
         values |= predictors.unlinked(layout, parameter, eta)
 
     def compiled(terms: list[Any], etas: list[Node]) -> Loop:
+        """The loop over some terms of the log density."""
         # With only those that it reads, the cases of one family can share a loop.
         own = [k for k, scalar in enumerate(scalars) if tracing.depends(sum(terms), [scalar])]
         used, indices = [scalars[k] for k in own], tuple([*layout.scalars.values()][k] for k in own)
         try:
-            body, data = source(sum(terms), etas, used, slopes)
+            module, columns = printed(sum(terms), etas, used)
         except BayesRegError:
             warn(
                 f"The density of the family {family.name!r} has a step that cannot be compiled, so "
@@ -197,8 +148,7 @@ def loops(
             )
             address, data, owned = interpreted.loop(sum(terms), etas, used)
             return Loop(address, data, indices, owned)
-        address = native.compiled(function(body), native.BLOCK, as_written=True).address
-        return Loop(address, data, indices)
+        return Loop(module.addresses()[slopes], columns[slopes], indices)
 
     with np.errstate(all="ignore"):
         terms = tracing.summands(family.logpdf(rows.response, values))

@@ -7,11 +7,13 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, Self
 
-import numba
 import numpy as np
 
-from bayesreg.accelerate.kernels import blocks, derived, loops
-from bayesreg.accelerate.kernels.native import BLOCK, DOUBLES, compiled
+from bayesreg.accelerate import records
+from bayesreg.accelerate.compiler import library
+from bayesreg.accelerate.kernels import derived
+from bayesreg.accelerate.records import SIZE, Record
+from bayesreg.model.families.categorical import Categorical
 from bayesreg.accelerate.taylor.polynomial import Polynomial
 from bayesreg.accelerate.taylor.whitening_basis import WhiteningBasis
 from bayesreg.data.moments import Moments
@@ -24,21 +26,6 @@ from bayesreg.model.priors.layout import Layout
 _C_KERNEL = ctypes.CFUNCTYPE(ctypes.c_double, *[ctypes.c_void_p] * 3)
 
 
-@dataclass(frozen=True, eq=False)
-class Record:
-    """A C struct as an array of 64-bit words; ``owned`` keeps alive all that it points to."""
-
-    table: np.ndarray
-    owned: Any
-
-    @classmethod
-    def of(cls, kind: np.dtype, /, **fields: Any) -> Self:
-        """Fill every field with a number, or with the address of a contiguous array."""
-        entries = (fields[name] for name in kind.names or ())
-        words = tuple(e.ctypes.data if isinstance(e, np.ndarray) else e for e in entries)
-        return cls(np.array([words], dtype=kind).view(np.int64), fields)
-
-
 class Kernel(Record):
     """A compiled log-likelihood with its data: a record whose first word is its C function."""
 
@@ -49,27 +36,21 @@ class Kernel(Record):
         return function(self.table.ctypes.data, theta.ctypes.data, gradient.ctypes.data), gradient
 
 
-@cache
-def _address(function: Any, kind: np.dtype) -> int:
-    """Compile one of the log-likelihoods in ``loops``, and give its address."""
-    return int(compiled(function, numba.float64(numba.from_dtype(kind), DOUBLES, DOUBLES)).address)
-
-
-def kernel_of(function: Any, kind: np.dtype, **fields: Any) -> Kernel:
-    """Compile a log-likelihood, and bind it to a record of this ``kind`` with these fields."""
-    return Kernel.of(kind, function=_address(function, kind), **fields)
+def kernel_of(routine: str, kind: np.dtype, **fields: Any) -> Kernel:
+    """Bind the log-likelihood of this name to a record of this ``kind`` with these fields."""
+    return Kernel.of(kind, function=library.routine(routine), **fields)
 
 
 def linear(gradient: np.ndarray) -> Kernel:
     """No likelihood, only the given gradient; an empty one gives the prior alone."""
-    return kernel_of(loops.linear, loops.LINEAR, size=len(gradient), gradient=gradient)
+    return kernel_of("linear", records.LINEAR, size=len(gradient), gradient=gradient)
 
 
 def sufficient(indices: np.ndarray, moments: Moments, sigma: int) -> Kernel:
     """The linear model's compiled likelihood, from the R factor of [X y]."""
     r, constant = np.ascontiguousarray(moments.r), -moments.n * HALF_LOG_2PI - moments.log_sigma
     fields = {"width": len(r) - 1, "r": r, "n": moments.n, "constant": constant}
-    return kernel_of(loops.sufficient, loops.SUFFICIENT, indices=indices, sigma=sigma, **fields)
+    return kernel_of("sufficient", records.SUFFICIENT, indices=indices, sigma=sigma, **fields)
 
 
 def collapse(rows: Rows) -> Rows:
@@ -77,7 +58,7 @@ def collapse(rows: Rows) -> Rows:
     extras = [rows.y, *rows.known.values(), *(c.level for c in rows.groups)]
     arrays = [columns.values for columns in rows.terms] + extras
     parts = [p.reshape(len(rows), -1) for p in arrays if p is not None and p.size]
-    if len(rows) < 4 * blocks.SIZE:
+    if len(rows) < 4 * SIZE:
         return rows
     for count in (20_000, len(rows)):
         rng, key = np.random.default_rng(0), np.zeros(min(count, len(rows)))
@@ -94,7 +75,7 @@ def collapse(rows: Rows) -> Rows:
 def _tile(values: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
     """Rows by columns as (block, column, row), aligned to a cache line and padded."""
     values = values if values.ndim == 2 else values[:, None]
-    (n, width), size = values.shape, blocks.SIZE
+    (n, width), size = values.shape, SIZE
     full, count = n // size, -(-n // size)
     raw = np.empty(count * width * size + 16, dtype=dtype)
     skip = -raw.ctypes.data % 64 // raw.itemsize
@@ -110,14 +91,14 @@ def _tile(values: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
 def _term(layout: Layout, columns: Columns, predictor: int) -> Record:
     """The C record of one term: its columns in blocks, and where its coefficients are in theta."""
     fields = {"predictor": predictor, "width": columns.values.shape[1], "start": 0, "indices": 0}
-    kind = loops.OFFSET
+    kind = records.OFFSET
     if columns.term is not None:
-        kind, (start, count) = loops.DENSE, layout.places[columns.term]
+        kind, (start, count) = records.DENSE, layout.places[columns.term]
         fields["start"] = start
         if columns.level is not None:
             indices = start + count * np.arange(fields["width"]) + columns.level[:, None]
-            kind, fields["indices"] = loops.INDEXED, _tile(indices, np.uint32)
-    return Record.of(loops.TERM, kind=kind, values=_tile(columns.values), **fields)
+            kind, fields["indices"] = records.INDEXED, _tile(indices, np.uint32)
+    return Record.of(records.TERM, kind=kind, values=_tile(columns.values), **fields)
 
 
 def _pool(loop: derived.Loop, weights: np.ndarray) -> tuple[derived.Loop, np.ndarray]:
@@ -134,21 +115,24 @@ def _over_blocks(
 ) -> Kernel:
     """The likelihood that runs ``loop`` on each block of weighted rows, and adds ``rest``."""
     data = _tile(np.column_stack([weights, *loop.data]))
-    data[-1, 0, len(weights) - (len(data) - 1) * blocks.SIZE :] = 0
+    data[-1, 0, len(weights) - (len(data) - 1) * SIZE :] = 0
     scalars = np.array(loop.indices, dtype=np.int64)
     empty: dict[str, Any] = dict.fromkeys(("predictors", "term_count", "terms", "constant"), 0)
     empty |= {"pooled": rest.table if rest else 0, "rest": rest}
     fields = empty | fields | {"data": data, "blocks": len(data), "columns": data.shape[1]}
     fields |= {"scalars": scalars, "scalar_count": len(scalars), "size": len(layout.labels)}
-    return kernel_of(loops.rows, loops.ROWS, loop=loop.address, owner=loop, **fields)
+    return kernel_of("rows", records.ROWS, loop=loop.address, owner=loop, **fields)
 
 
 def by_hand(family: BaseFamily, rows: Rows, slopes: bool) -> derived.Loop | None:
     """The hand-written loop that serves this family and these rows, if there is one."""
-    if family != Bernoulli("logit") or rows.weights is not None:
+    if type(family) is Categorical:
+        count = np.full(len(rows), len(rows.parameters))
+        return derived.Loop(library.routine("softmax"), [rows.response, count])
+    if family != Bernoulli("logit"):
         return None
-    function = blocks.bernoulli_logit if slopes else blocks.bernoulli_logit_value
-    return derived.Loop(compiled(function, BLOCK).address, [rows.response])
+    form = "_weighted" if rows.weights is not None else "" if slopes else "_value"
+    return derived.Loop(library.routine(f"bernoulli_logit{form}"), [rows.response])
 
 
 def of_case(
@@ -167,7 +151,7 @@ def of_case(
             rest = _over_blocks(layout, *_pool(shared, rows.counts), rest)
     fields = {"predictors": len(names), "term_count": len(terms), "constant": constant}
     tables = np.concatenate([term.table for term in terms])
-    return _over_blocks(layout, loop, rows.counts, rest, terms=tables, owned=terms, **fields)
+    return _over_blocks(layout, loop, rows.counts, rest, terms=tables, each=terms, **fields)
 
 
 def cases(family: BaseFamily, rows: Rows) -> list[tuple[BaseFamily, Rows]]:
@@ -193,7 +177,6 @@ def cubic(axes: WhiteningBasis, polynomial: Polynomial, exact: Kernel | None) ->
     tensor = np.zeros((count, -(-len(j) // 32) * 32), dtype=np.float32)
     tensor[:, : len(j)] = polynomial.third[:, j, k] * np.where(j == k, 0.5, 1.0)
     fields = {
-        "size": len(axes.theta),
         "count": count,
         "indices": axes.indices,
         "logged": axes.logged.astype(np.int64),
@@ -205,4 +188,4 @@ def cubic(axes: WhiteningBasis, polynomial: Polynomial, exact: Kernel | None) ->
         "tensor": tensor,
         "exact": exact.table if exact else 0,
     }
-    return kernel_of(loops.cubic, loops.CUBIC, constant=polynomial.value, owner=exact, **fields)
+    return kernel_of("cubic", records.CUBIC, constant=polynomial.value, owner=exact, **fields)

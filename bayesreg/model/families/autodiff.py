@@ -204,7 +204,10 @@ def stop_gradient(x: Any) -> Any:
     return x
 
 
-def _chain_rule(node: Node, k: int, d: Any) -> Any:
+FLAT = {*_STEPS, stop_gradient}
+
+
+def chain_rule(node: Node, k: int, d: Any) -> Any:
     """``d`` times the partial derivative of a graph node in its argument ``k``."""
     if node.op not in RULES or (rule := RULES[node.op][k]) is None:
         raise tracing.unsupported(f"{node.op.__name__} (as argument {k + 1})")
@@ -231,8 +234,8 @@ def differentiate(output: Any, variable: Node) -> Any:
             operands = node.args[: _AFFINE.get(node.op, 0)]
             if any(id(a) in infinite or (isinstance(a, float) and np.isinf(a)) for a in operands):
                 infinite.add(id(node))
-            elif moving and node.op not in (*_STEPS, stop_gradient):
-                derivatives[id(node)] = sum((_chain_rule(node, k, d) for k, d in moving), _ZERO)
+            elif moving and node.op not in FLAT:
+                derivatives[id(node)] = sum((chain_rule(node, k, d) for k, d in moving), _ZERO)
     return derivatives.get(id(output), _ZERO)
 
 

@@ -115,18 +115,35 @@ def apply(op: Function, *operands: Any) -> Any:
     if (simpler := _simplified(op, *args[:3])) is not None:
         return simpler
     key = (op, *(a if isinstance(a, float) else (id(a),) for a in args))
-    return _NODES.setdefault(key, Node(op, args))
+    kind = next((type(a) for a in args if isinstance(a, Node)), Node)
+    return _NODES.setdefault(key, kind(op, args))
 
 
-def nodes(outputs: Sequence[Any]) -> list[Node]:
-    """Every node of the traced graph behind ``outputs``, in topological order."""
-    seen = dict[int, Node]()
+def nodes(outputs: Sequence[Any], apart_from: Sequence[Node] = ()) -> list[Node]:
+    """The nodes behind ``outputs`` in topological order, short of those ``apart_from``."""
+    seen = {node.serial: node for node in apart_from}
     waiting = list(outputs)
     while waiting:
         if isinstance(node := waiting.pop(), Node) and node.serial not in seen:
             seen[node.serial] = node
             waiting += node.args
-    return [seen[serial] for serial in sorted(seen)]
+    return [seen[serial] for serial in sorted(seen.keys() - {node.serial for node in apart_from})]
+
+
+def in_order_of_use(outputs: Sequence[Any]) -> list[Node]:
+    """The operations behind each of the ``outputs`` in turn, each just after its arguments.
+
+    Unlike that of `nodes`, this order does not depend on what was traced earlier.
+    """
+    done = dict[int, Node]()
+    waiting = [(output, False) for output in reversed(outputs)]
+    while waiting:
+        node, ready = waiting.pop()
+        if ready:
+            done[node.serial] = node
+        elif isinstance(node, Node) and node.op and node.serial not in done:
+            waiting += [(node, True), *((a, False) for a in reversed(node.args))]
+    return list(done.values())
 
 
 def depends(output: Any, variables: Sequence[Node]) -> bool:

@@ -20,7 +20,7 @@ HALF_LOG_2PI = 0.5 * np.log(2 * np.pi)
 
 
 class Tuned(NamedTuple):
-    """A block's parameters, their log prior, and the log Jacobian from ``u``, in PyTensor."""
+    """A block's parameters, their log prior, and the log Jacobian from ``u``."""
 
     theta: Any
     log_prior: Any
@@ -87,8 +87,8 @@ class PriorBlock:
       closed form or a check that needs the fact is skipped. Set ``hierarchical`` if the parameters
       shrink towards a learned scale, since they then have no joint mode.
     - The optional accelerated form, from `size` on: the same density in unconstrained coordinates
-      ``u``, as a graph without data or shapes that is compiled once for many models. It needs
-      `data`, `tuned` and `unconstrain` together. ``pilot`` holds a Gaussian estimate of the
+      ``u``, in NumPy. It is traced and differentiated, and nothing is compiled. It needs `data`,
+      `tuned` and `unconstrain` together. ``pilot`` holds a Gaussian estimate of the
       likelihood, which adapts ``u`` to the posterior and never changes the density.
     """
 
@@ -296,7 +296,10 @@ class PriorBlock:
 
     @property
     def key(self) -> Hashable:
-        """The cache key of its compiled graph; blocks with equal keys share a compilation."""
+        """All that `tuned` reads of the block itself, apart from its indices and its data.
+
+        Blocks with equal keys, indices and shapes of data share one trace.
+        """
         return type(self).__name__
 
     @property
@@ -315,15 +318,20 @@ class PriorBlock:
         """
         return np.zeros(self.size, dtype=bool)
 
+    @property
+    def tunable(self) -> bool:
+        """Whether it has the accelerated form."""
+        return type(self).tuned is not PriorBlock.tuned
+
     def data(self) -> dict[str, np.ndarray]:
-        """The named vectors of numbers that its compiled graph takes as inputs."""
+        """The named vectors, and dense or sparse matrices, that `tuned` takes as ``data``."""
         raise NotImplementedError
 
     def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
-        """Build the PyTensor graph from unconstrained ``u`` to parameters and log prior.
+        """Map unconstrained ``u`` to the parameters, with their log prior and the log Jacobian.
 
-        The result also has the log Jacobian. ``data`` stands for the vectors of `data`, and
-        ``needed`` for the other parameters that this prior depends on.
+        ``needed`` holds the values at ``needs``. The arguments are arrays, or stand-ins that allow
+        elementwise functions, indexing, ``len``, ``sum()``, ``np.hstack`` and ``matrix @ vector``.
         """
         raise NotImplementedError
 
@@ -331,10 +339,10 @@ class PriorBlock:
         """Map parameter draws to the sampler's unconstrained coordinates; `tuned` undoes it."""
         raise NotImplementedError
 
-    def _guide(self, *names: str, size: int) -> dict[str, np.ndarray]:
+    def _guide(self, *names: str, size: Any) -> dict[str, np.ndarray]:
         """The named arrays of its Gaussian approximation to the likelihood, the ``pilot``.
 
-        Any that has not been computed yet is ``size`` zeros.
+        Any that has not been computed yet is zeros of this ``size``.
         """
         return {name: self.pilot.get(name, np.zeros(size)) for name in names}
 
@@ -404,11 +412,3 @@ def conditional(mean: Any, sd: Any, precision: Any, gradient: Any) -> tuple[Any,
 def standard_normal(e: Any) -> Any:
     """Log density of standard normal values, elementwise."""
     return -0.5 * e**2 - HALF_LOG_2PI
-
-
-def matvec(flat: Any, vector: Any) -> Any:
-    """A matrix, stored row by row in a vector, times a vector; needs no BLAS."""
-    import pytensor.tensor as pt
-
-    matrix = pt.reshape(flat, (-1, vector.shape[0]))
-    return (matrix * vector[None, :]).sum(axis=1)

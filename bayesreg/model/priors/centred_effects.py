@@ -72,7 +72,7 @@ class CentredEffects(GroupEffectsPrior):
 
     @property
     def key(self) -> Hashable:
-        """Its compiled graph's cache key, which notes the effects that centring x changes."""
+        """The key of its trace, which notes the effects that centring x changes."""
         return super().key, self.moved
 
     @cached_property
@@ -94,7 +94,8 @@ class CentredEffects(GroupEffectsPrior):
         names += [f"precision{{}},{k}" for k in effects] + [f"precision{k},{{}}" for k in effects]
         for name in names if pilot else ():
             keys = [name.format(k) for k in effects]
-            pilot |= zip(keys, self._back.T @ [pilot[key] for key in keys], strict=True)
+            mapped = np.tensordot(self._back.T, [pilot[key] for key in keys], 1)
+            pilot |= zip(keys, mapped, strict=True)
         return pilot
 
     def as_stated(self, theta: np.ndarray) -> np.ndarray:
@@ -137,7 +138,7 @@ class CentredEffects(GroupEffectsPrior):
         """Convert sds, correlations and effects from the predictors' means to x = 0.
 
         ``factor`` is the covariance's Cholesky factor at the means, by entry, and ``weights`` are
-        the entries `_links` of the map. All are PyTensor graphs. Only the sds that change are
+        the entries `_links` of the map. They may be PyTensor graphs. Only the sds that change are
         returned.
         """
         width = len(effects)
@@ -176,28 +177,26 @@ class CentredEffects(GroupEffectsPrior):
         return sds + self._centred.plain_draws(centred)
 
     def data(self) -> dict[str, np.ndarray]:
-        """The compiled graph's inputs, with the sds' prior rates and the map back to x = 0."""
+        """The data of `tuned`, with the sds' prior rates and the map back to x = 0."""
         back = np.array([self._back[link] for link in self._links])
         return self._centred.data() | {"rates": self.rates, "back": back}
 
     def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
-        """Build the graph from unconstrained ``u`` to the sds, correlations and effects.
+        """Map unconstrained ``u`` to the sds, correlations and effects.
 
         They are sampled at the predictors' means and returned at x = 0, with the log prior and the
         log Jacobian.
         """
-        import pytensor.tensor as pt
-
         width = len(self.effects)
         count = len(self.moved)
-        own = pt.exp(u[:count])
+        own = np.exp(u[:count])
         sds = self._merged(own, needed)
         parts = self._centred.parts(u[count:], data, sds, needed[width - count :])
         sds, correlations, effects = self._reported(parts.factor, parts.effects, data["back"])
-        moved = pt.stack(sds)
-        stretch = width * (pt.log(moved) - u[:count]).sum()  # See log_prior.
-        log_prior = parts.log_prior + (pt.log(data["rates"]) - data["rates"] * own).sum() + stretch
-        theta = pt.concatenate([moved, pt.stack(correlations), *effects])
+        moved = np.hstack(sds)
+        stretch = width * (np.log(moved) - u[:count]).sum()  # See log_prior.
+        log_prior = parts.log_prior + (np.log(data["rates"]) - data["rates"] * own).sum() + stretch
+        theta = np.hstack([moved, *correlations, *effects])
         return Tuned(theta, log_prior, parts.log_jacobian + u[:count].sum() - stretch)
 
     def log_prior_as_stated(self, theta: np.ndarray) -> np.ndarray:

@@ -65,18 +65,13 @@ class CentredSlopes(UnivariatePrior):
         return theta[:, np.append(self.indices, self.needs)] @ self._map.T
 
     def data(self) -> dict[str, np.ndarray]:
-        """The compiled graph's inputs: the normal's arguments and the sparse centring map."""
-        entries = {"targets": self.targets, "sources": self.sources, "weights": self.weights}
-        return super().data() | entries
+        """The data of `tuned`: the normal's arguments and the sparse centring map."""
+        return super().data() | {"map": self._map}
 
     def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
-        """Build the graph of the slopes, which are ``u`` itself, and their centred log prior."""
-        import pytensor.tensor as pt
-
-        targets, sources = (data[name].astype("int64") for name in ("targets", "sources"))
-        added = data["weights"] * pt.concatenate([u, needed])[sources]
-        z = (pt.inc_subtensor(u[targets], added) - data["mu"]) / data["sigma"]
-        return Tuned(u, (standard_normal(z) - pt.log(data["sigma"])).sum(), 0.0)
+        """The slopes, which are ``u`` itself, and the log prior of their centred versions."""
+        z = (data["map"] @ np.hstack([u, needed]) - data["mu"]) / data["sigma"]
+        return Tuned(u, (standard_normal(z) - np.log(data["sigma"])).sum(), 0.0)
 
     def root(self, width: int) -> SqrtPrecision:
         """A square root of the slopes' prior precision, which centring makes non-diagonal."""

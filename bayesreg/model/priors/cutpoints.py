@@ -131,26 +131,18 @@ class CutpointPrior(ConstantPrior):
         return replace(self, anchor=int(np.clip(level + 1e-9, 0, self.size - 1)))
 
     def data(self) -> dict[str, np.ndarray]:
-        """The compiled graph's inputs: prior arguments, predictor means and constants."""
+        """The data of `tuned`: prior arguments, predictor means and constants."""
         constants = np.array([1.0 - self.at_means, self._constant])
-        below = 1.0 * (np.arange(self.size - 1) < self.anchor)
-        return super().data() | {"means": self.means, "constants": constants, "below": below}
-
-    @staticmethod
-    def _from_widths(u: Any, widths: Any, data: dict[str, Any]) -> Any:
-        """Build all cutpoints from one of them, ``u[0]``, and the gaps ``widths`` between."""
-        import pytensor.tensor as pt
-
-        return pt.cumsum(pt.concatenate([u[:1] - (data["below"] * widths).sum(), widths]))
+        # Each cutpoint's distance from the anchor, as a sum of the gaps between them.
+        passed = np.tri(self.size, self.size - 1, -1)
+        return super().data() | {"means": self.means, "constants": constants, "passed": passed - passed[self.anchor]}
 
     def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
-        """Build the graph from unconstrained ``u`` to cutpoints, log prior and log Jacobian."""
-        import pytensor.tensor as pt
-
-        centred = self._from_widths(u, pt.exp(u[1:]), data)
+        """Map unconstrained ``u`` to cutpoints, log prior and log Jacobian."""
+        centred = u[0] + data["passed"] @ np.exp(u[1:])
         shift = (data["means"] * needed).sum()
         value = centred + data["constants"][0] * shift
-        logp = distributions.symbolic_logp(self.dist, self._symbolic(data, needed), value)
+        logp = self._traced_logp(value, data, needed)
         return Tuned(centred + shift, logp.sum() + data["constants"][1], u[1:].sum())
 
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:
@@ -186,6 +178,7 @@ class CutpointSharePrior(CutpointPrior):
 
     # The only convex part of the log density counts as less than one row in each level.
     log_concave = True
+    tunable = True
 
     def for_map(self) -> CutpointSharePrior:
         """A copy whose mode is taken in the logs of the gaps, where the density is finite."""
@@ -196,7 +189,7 @@ class CutpointSharePrior(CutpointPrior):
         return np.log(values[1:] - values[:-1]).sum()
 
     def data(self) -> dict[str, np.ndarray]:
-        """The compiled graph's inputs, with a flag for taking the mode in the log gaps."""
+        """The data of `tuned`, with a flag for taking the mode in the log gaps."""
         return super().data() | {"in_logs": np.array([float(self.in_logs)])}
 
     @property
@@ -258,12 +251,10 @@ class CutpointSharePrior(CutpointPrior):
         return np.where((widths >= 0).all(axis=1, keepdims=True), density, -np.inf)
 
     def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
-        """Build the graph from unconstrained ``u`` to cutpoints, log prior and log Jacobian."""
-        import pytensor.tensor as pt
-
-        widths = pt.exp(u[1:])
-        centred = self._from_widths(u, widths, data)
-        places, spaces = self._terms(centred, widths, data, pt)
+        """Map unconstrained ``u`` to cutpoints, log prior and log Jacobian."""
+        widths = np.exp(u[1:])
+        centred = u[0] + data["passed"] @ widths
+        places, spaces = self._terms(centred, widths, data, np)
         jacobian = u[1:].sum()
         moved = data["in_logs"][0] * u[1:].sum()
         log_prior = places.sum() + spaces.sum() + data["constants"][1] + moved

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from scipy import special
 
-from bayesreg.model.families.pymc_moments import guarded
+from bayesreg.base.errors import BayesRegError
+from bayesreg.model.families import translation
+from bayesreg.model.priors import common
 
 # (lower, upper): None is unbounded, and a string names the argument that holds the bound.
 SUPPORTS: dict[str, tuple[Any, Any]] = {
@@ -70,18 +72,17 @@ def valid_range(name: str, arguments: Mapping[str, Any], learned: str) -> tuple[
     return None if narrowed == own else narrowed
 
 
-def constrain(u: Any, low: Any, high: Any, xp: Any = np) -> tuple[Any, Any]:
+def constrain(u: Any, low: Any, high: Any) -> tuple[Any, Any]:
     """Map the real line onto (low, high), and return the value and the log Jacobian.
 
-    An end that is None is infinite. ``xp`` is NumPy or ``pytensor.tensor``.
+    An end that is None is infinite.
     """
     if low is None and high is None:
-        return u, xp.zeros_like(u)
+        return u, np.zeros_like(u)
     if low is None or high is None:
-        return (high - xp.exp(u) if low is None else low + xp.exp(u)), u
-    sigmoid = special.expit if xp is np else xp.sigmoid
-    softplus = special.softplus if xp is np else xp.softplus
-    return low + (high - low) * sigmoid(u), xp.log(high - low) - softplus(u) - softplus(-u)
+        return (high - np.exp(u) if low is None else low + np.exp(u)), u
+    jacobian = np.log(high - low) + special.log_expit(u) + special.log_expit(-u)
+    return low + (high - low) * special.expit(u), jacobian
 
 
 def unconstrain(value: np.ndarray, low: Any, high: Any) -> np.ndarray:
@@ -94,21 +95,42 @@ def unconstrain(value: np.ndarray, low: Any, high: Any) -> np.ndarray:
     return np.asarray(below if low is None else above - below)
 
 
-def symbolic_logp(name: str, arguments: Mapping[str, Any], value: Any, guard: bool = False) -> Any:
-    """A PyMC distribution's log density at ``value``, as a PyTensor graph.
-
-    With ``guard``, invalid arguments give -inf and not an error.
-    """
+def _pymc_logp(name: str, free: tuple[str, ...], **fixed: Any) -> tuple[Any, list[Any]]:
+    """PyMC's log density as a PyTensor graph, and its inputs: the value, then those ``free``."""
     import pymc as pm
-    from pytensor.graph import Variable, graph_replace
+    import pytensor.tensor as pt
 
-    # For a derived distribution, such as LogitNormal, PyMC would clone the model's own variables.
-    blank = {v: v.type() for v in (value, *arguments.values()) if isinstance(v, Variable)}
-    detached = {k: blank[v] if isinstance(v, Variable) else v for k, v in arguments.items()}
-    logp = pm.logp(getattr(pm, name).dist(**detached), blank[value])
-    if guard:
-        logp = guarded(logp)
-    return graph_replace(logp, {stand_in: v for v, stand_in in blank.items()}, strict=False)
+    value = pt.dvector()
+    inputs = {key: pt.dvector() for key in free}
+    return pm.logp(getattr(pm, name).dist(**inputs, **fixed), value), [value, *inputs.values()]
+
+
+@lru_cache(maxsize=256)
+def _translated(name: str, free: tuple[str, ...]) -> Callable[..., Any] | None:
+    """PyMC's log density as a NumPy function that can be traced; None if it has no such form."""
+    try:
+        with _LOCK:
+            return translation.in_numpy(*_pymc_logp(name, free))
+    except BayesRegError:
+        return None
+
+
+def traceable(name: str, arguments: Collection[str]) -> bool:
+    """Whether `traced_logp` serves a distribution with the arguments of these names."""
+    return bool(common.form(name, arguments) or _translated(name, tuple(sorted(arguments))))
+
+
+def traced_logp(name: str, arguments: Mapping[str, Any], value: Any) -> Any:
+    """The log density at a ``value`` in the support, for arrays or traced vectors.
+
+    Where an argument is outside its range, the result is not finite.
+    """
+    if form := common.form(name, arguments):
+        return form(value, **arguments)
+    function = _translated(name, free := tuple(sorted(arguments)))
+    assert function is not None
+    # A density that is constant comes back as one number.
+    return function(value, *(arguments[key] for key in free)) + np.zeros(len(value))
 
 
 def interpreted() -> Any:
@@ -122,21 +144,18 @@ def interpreted() -> Any:
 def _density(name: str, free: tuple[str, ...], fixed: tuple[tuple[str, Any], ...]) -> Any:
     """A cached NumPy function for a log density, of the value and the ``free`` arguments."""
     import pytensor
-    import pytensor.tensor as pt
 
-    value = pt.dvector()
-    inputs = {key: pt.dvector() for key in free}
-    logp = symbolic_logp(name, inputs | {key: np.array(v) for key, v in fixed}, value)
-    return pytensor.function(
-        [value, *inputs.values()], logp, mode=interpreted(), on_unused_input="ignore"
-    )
+    logp, inputs = _pymc_logp(name, free, **{key: np.array(v) for key, v in fixed})
+    return pytensor.function(inputs, logp, mode=interpreted(), on_unused_input="ignore")
 
 
 def log_density(name: str, arguments: Mapping[str, Any], value: np.ndarray) -> np.ndarray:
     """Evaluate PyMC's log density on an array. Invalid arguments raise."""
-    if name == "Exponential" and set(arguments) == {"lam"} and np.all(arguments["lam"] > 0):
-        # The default prior of sigma, so that an exact fit need not import PyMC.
-        return np.log(arguments["lam"]) - arguments["lam"] * value
+    if (form := common.form(name, arguments)) and common.valid(name, arguments):
+        low, high = SUPPORTS[name]
+        outside = (value < (-np.inf if low is None else low)) | (value > (high or np.inf))
+        with np.errstate(all="ignore"):
+            return np.where(outside, -np.inf, form(value, **arguments))
     fixed = tuple((k, tuple(v)) for k, v in arguments.items()) if name in TABULATED else ()
     free = () if fixed else tuple(sorted(arguments))
     arrays = np.broadcast_arrays(value, *(arguments[key] for key in free))

@@ -16,7 +16,6 @@ from bayesreg.model.priors.block import (
     PriorBlock,
     Tuned,
     declare,
-    matvec,
     standard_normal,
 )
 
@@ -59,7 +58,7 @@ def _whitening(
     A level's effects are L e with e ~ N(0, I), and the pilot log-likelihood has the precision P and
     the gradient h at zero. Returns R and c with R R' = I + L' P L and R c = L' h, so that R' e - c
     is standard normal. Matrices are dicts of their non-zero entries, which may be arrays or
-    PyTensor variables.
+    traced vectors.
     """
     columns = [{k: f for (k, j), f in cholesky.items() if j == i} for i in range(width)]
     root: dict[tuple[int, int], Any] = {}
@@ -94,7 +93,7 @@ def _times_factor(cholesky: dict[tuple[int, int], Any], standard: dict[int, Any]
 
 
 class Parts(NamedTuple):
-    """A group term's tuned graph; ``factor`` is its covariance's Cholesky factor, by entry."""
+    """A group term's tuned form; ``factor`` is its covariance's Cholesky factor, by entry."""
 
     factor: dict[tuple[int, int], Any]
     correlations: list[Any]
@@ -160,8 +159,8 @@ class GroupEffectsPrior(PriorBlock):
 
     @property
     def key(self) -> Hashable:
-        """The cache key of its compiled graph, which does not depend on the number of levels."""
-        return "Effects", len(self.effects), self.eta is None, self._outer, bool(self.shared)
+        """The key of its trace: the counts of its effects, and of those that it is given."""
+        return "Effects", len(self.effects), self.eta is None, self._outer, self.shared
 
     def local(self) -> np.ndarray:
         """A mask of the coordinates that are per-level effects, not sds or correlations."""
@@ -238,7 +237,7 @@ class GroupEffectsPrior(PriorBlock):
         return free
 
     def data(self) -> dict[str, np.ndarray]:
-        """The compiled graph's inputs: each level's Gaussian likelihood, and LKJ constants."""
+        """The data of `tuned`: each level's Gaussian likelihood, and LKJ constants."""
         width = len(self.effects)
         names = [f"pull{i}" for i in range(width)]
         names += [f"precision{i},{j}" for i in range(width) for j in range(i + 1)]
@@ -246,7 +245,7 @@ class GroupEffectsPrior(PriorBlock):
         numbers = self._guide(*names, size=len(self.dim[1]))
         if self.shared:
             names = [f"overlap{i}" for i in range(width)]
-            numbers |= self._guide(*names, size=len(self.dim[1]) * self.shared)
+            numbers |= self._guide(*names, size=(len(self.dim[1]), self.shared))
         if self.eta is not None:
             # Under LKJ the partial correlations are independent Beta(a, a) on (-1, 1).
             a = np.array([self.eta + (width - 2 - j) / 2 for j, _ in self._pairs])
@@ -260,36 +259,29 @@ class GroupEffectsPrior(PriorBlock):
         coefficients. Returns ``data`` with each gradient reduced by what they already explain.
         """
         net = dict(data)
-        levels = data["pull0"].shape[0]
+        levels = len(self.dim[1])
         for i, k in itertools.product(range(len(self.effects)), range(self._outer)):
-            used = data[f"coupling{i},{k}"] * outer[..., k * levels : (k + 1) * levels]
+            used = data[f"coupling{i},{k}"] * outer[k * levels : (k + 1) * levels]
             net[f"pull{i}"] = net[f"pull{i}"] - used
         for i in range(len(self.effects)) if self.shared else ():
-            flat = data[f"overlap{i}"]
-            smooths = outer[..., self._outer * levels :]
-            many = isinstance(outer, np.ndarray)
-            used = smooths @ flat.reshape(levels, -1).T if many else matvec(flat, smooths)
+            used = data[f"overlap{i}"] @ outer[self._outer * levels :]
             net[f"pull{i}"] = net[f"pull{i}"] - used
         return net
 
     def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
-        """Build the graph from unconstrained ``u`` to the correlations and group effects.
+        """Map unconstrained ``u`` to the correlations and group effects.
 
         The result also has their log prior and the log Jacobian.
         """
-        import pytensor.tensor as pt
-
         parts = self.parts(u, data, needed, needed[len(self.effects) :])
-        theta = pt.concatenate(parts.correlations + parts.effects)
+        theta = np.hstack(parts.correlations + parts.effects)
         return Tuned(theta, parts.log_prior, parts.log_jacobian)
 
     def parts(self, u: Any, data: dict[str, Any], sds: Any, outer: Any) -> Parts:
-        """Build the correlations, effects and log density from ``u``, as PyTensor graphs.
+        """Map ``u`` to the correlations and effects, with their log prior and log Jacobian.
 
         ``sds`` are the effects' sds, and ``outer`` the rest of what the block needs.
         """
-        import pytensor.tensor as pt
-
         width = len(self.effects)
         count = len(self._pairs)
         factor: list[list[Any]] = [[] for _ in range(width)]
@@ -297,28 +289,28 @@ class GroupEffectsPrior(PriorBlock):
         log_prior = log_jacobian = 0.0
         correlations = []
         if count:
-            partial = pt.tanh(u[:count])
-            log_slack = 2 * (np.log(2) - u[:count] - pt.softplus(-2 * u[:count]))
+            partial = np.tanh(u[:count])
+            log_slack = 2 * (np.log(2) - u[:count] - special.softplus(-2 * u[:count]))
             stretch: Any = 0.0
             for at, (j, i) in enumerate(self._pairs):
-                factor[i].append(partial[at] * pt.exp(log_rest[i]))
+                factor[i].append(partial[at] * np.exp(log_rest[i]))
                 shared = sum(factor[i][m] * factor[j][m] for m in range(j))
-                correlations.append((shared + factor[i][j] * pt.exp(log_rest[j]))[None])
+                correlations.append(shared + factor[i][j] * np.exp(log_rest[j]))
                 stretch += log_rest[i] + log_rest[j]
                 log_rest[i] += log_slack[at] / 2
             log_prior = ((data["a"] - 1) * log_slack + data["constant"]).sum() - stretch
             log_jacobian = log_slack.sum() + stretch
-        levels = data["pull0"].shape[0]
+        levels = len(self.dim[1])
         for i in range(width):
-            own = sds[i] * pt.exp(log_rest[i]) if factor[i] else sds[i]
+            own = sds[i] * np.exp(log_rest[i]) if factor[i] else sds[i]
             factor[i] = [sds[i] * f for f in factor[i]] + [own]
         cholesky = {(i, i - k): f for i in range(width) for k, f in enumerate(factor[i][::-1])}
         root, centre = _whitening(cholesky, self._net_of_outer(data, outer), width)
         z = [u[count + i * levels : count + (i + 1) * levels] for i in range(width)]
-        standard = _unwhiten(root, centre, [u] if width == 1 else z)
+        standard = _unwhiten(root, centre, z)
         for i in reversed(range(width)):
-            log_prior += standard_normal(standard[i]).sum() - levels * pt.log(cholesky[i, i])
-            log_jacobian += levels * pt.log(cholesky[i, i]) - pt.log(root[i, i]).sum()
+            log_prior += standard_normal(standard[i]).sum() - levels * np.log(cholesky[i, i])
+            log_jacobian += levels * np.log(cholesky[i, i]) - np.log(root[i, i]).sum()
         return Parts(
             cholesky, correlations, _times_factor(cholesky, standard), log_prior, log_jacobian
         )
@@ -366,7 +358,11 @@ class GroupEffectsPrior(PriorBlock):
         """Map draws to atanh of the partial correlations, and the whitened group effects."""
         width = len(self.effects)
         (factor, standard) = self._standardised(theta)
-        data = self._net_of_outer(self.data(), theta[:, self.needs[width:]])
+        data = self.data()
+        # With the draws as the last axis, as a matrix of overlaps multiplies them.
+        columns = {name: own[:, None] if own.ndim == 1 else own for name, own in data.items()}
+        net = self._net_of_outer(columns, theta[:, self.needs[width:]].T)
+        data |= {f"pull{i}": net[f"pull{i}"].T for i in range(width)}
         parts = [
             np.arctanh(factor[:, i, j] / np.linalg.norm(factor[:, i, j:], axis=1))[:, None]
             for j, i in self._pairs

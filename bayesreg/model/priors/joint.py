@@ -16,7 +16,6 @@ from bayesreg.model.priors.block import (
     SqrtPrecision,
     Tuned,
     declare,
-    matvec,
     standard_normal,
 )
 from bayesreg.model.priors.prior import Prior, Value, array_of, cholesky_of, show
@@ -117,18 +116,16 @@ class Joint(PriorBlock):
         return self._conditionals(theta[:, self.indices], 1.0)
 
     def data(self) -> dict[str, np.ndarray]:
-        """The compiled graph's inputs: the mean, the inverse Cholesky factor, and its sds."""
-        return {"mean": self.mean, "inverse": self._inverse().ravel(), "sd": np.diag(self.factor)}
+        """The data of `tuned`: the mean, the inverse Cholesky factor, and its sds."""
+        return {"mean": self.mean, "inverse": self._inverse(), "sd": np.diag(self.factor)}
 
     def _logp(self, coef: Any, data: dict[str, Any], scale: Any) -> Any:
-        """The joint log density in PyTensor, with the sds multiplied by ``scale``."""
-        import pytensor.tensor as pt
-
-        e = matvec(data["inverse"], coef - data["mean"]) / scale
-        return (standard_normal(e) - pt.log(data["sd"] * scale)).sum()
+        """The joint log density in `tuned`, with the sds multiplied by ``scale``."""
+        e = data["inverse"] @ (coef - data["mean"]) / scale
+        return (standard_normal(e) - np.log(data["sd"] * scale)).sum()
 
     def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
-        """Build the graph of the coefficients, which are ``u`` itself, and their log prior."""
+        """The coefficients, which are ``u`` itself, and their log prior."""
         return Tuned(u, self._logp(u, data, 1.0), 0.0)
 
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:
@@ -195,20 +192,18 @@ class Conjugate(Joint):
         return np.hstack([self._conditionals(theta[:, self.indices[:-1]], sigma), noise])
 
     def data(self) -> dict[str, np.ndarray]:
-        """The compiled graph's inputs: the normal's, and the inverse gamma's constants."""
+        """The data of `tuned`: the normal's, and the inverse gamma's constants."""
         constant = np.log(2) + self.shape * np.log(self.rate) - special.gammaln(self.shape)
         return super().data() | {"noise": np.array([self.shape, self.rate, constant])}
 
     def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
-        """Build the graph from coefficients and log sigma to the log prior and log Jacobian."""
-        import pytensor.tensor as pt
-
+        """Map coefficients and log sigma to the log prior and log Jacobian."""
         coef = u[:-1]
         log_sigma = u[-1]
         noise = data["noise"]
-        sigma = pt.exp(log_sigma)
+        sigma = np.exp(log_sigma)
         logp = noise[2] - (2 * noise[0] + 1) * log_sigma - noise[1] / sigma**2
-        theta = pt.concatenate([coef, sigma[None]])
+        theta = np.hstack([coef, sigma])
         return Tuned(theta, logp + self._logp(coef, data, sigma), log_sigma)
 
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:

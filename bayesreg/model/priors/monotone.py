@@ -82,11 +82,11 @@ class MonotonePrior(PriorBlock):
         return [(start, [whole]) for start in starts]
 
     def data(self) -> dict[str, np.ndarray]:
-        """No inputs: the compiled graph of the steps needs no constants."""
+        """No data: the steps need no constants."""
         return {}
 
     def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
-        """Build the graph of the steps, total change times shares, which adds no density."""
+        """The steps, total change times shares, which add no density."""
         return Tuned(needed[0] * needed[1:], 0.0, 0.0)
 
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:

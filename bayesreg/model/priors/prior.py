@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from bayesreg.base.errors import BayesRegError, check_choice, unknown
-from bayesreg.model.priors import distributions
+from bayesreg.model.priors import common, distributions
 
 JOINT = ("MvNormal", "LKJCorr", "Dirichlet")
 
@@ -136,14 +136,19 @@ class Prior(Value):
                 checked[key] = array_of(value, f"The argument {key} of {name}")
         self._freeze(name, checked)
 
-    def _check(self) -> None:
-        """Raise unless PyMC accepts the arguments, near both ends of any learned one's range."""
+    def _check_names(self) -> None:
+        """Raise unless PyMC's distribution has arguments of these names."""
         import pymc as pm
 
         valid = inspect.signature(getattr(pm, self._name).dist).parameters.values()
         names = [p.name for p in valid if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
         if strange := set(self._arguments) - set(names):
             raise unknown(f"argument of {self._name},", strange.pop(), names)
+
+    def _check(self) -> None:
+        """Raise unless PyMC accepts the arguments, near both ends of any learned one's range."""
+        if not common.form(self._name, self._arguments):
+            self._check_names()
         learned = {k: v for k, v in self._arguments.items() if isinstance(v, Prior)}
         for inner in learned.values():
             inner._check()

@@ -83,7 +83,7 @@ class NoiseScaledPrior(PriorBlock):
 
     @property
     def key(self) -> Hashable:
-        """The cache key of its compiled graph: the wrapped prior's, and the kind of noise."""
+        """The key of its trace: the wrapped prior's, and the kind of noise."""
         return "Relative", self.noise.means is None, self.inner.key
 
     def _log_factor(self, values: Any, data: dict[str, Any], maths: Any) -> Any:
@@ -157,7 +157,7 @@ class NoiseScaledPrior(PriorBlock):
         return self.log_prior_as_stated(theta) - np.log(self.factor(theta))
 
     def data(self) -> dict[str, np.ndarray]:
-        """The compiled graph's inputs: the wrapped prior's, and the widening's constants."""
+        """The data of `tuned`: the wrapped prior's, and the widening's constants."""
         means = np.ones(1) if self.noise.means is None else self.noise.means
         return self.inner.data() | {
             "exponents": self.noise.exponent * means,
@@ -169,14 +169,12 @@ class NoiseScaledPrior(PriorBlock):
         }
 
     def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
-        """Build the graph from ``u`` to the widened parameters, log prior and log Jacobian."""
-        import pytensor.tensor as pt
-
-        own = needed.shape[0] - data["exponents"].shape[0]
-        log_factor = self._log_factor(needed[own:], data, pt)
-        factor = pt.exp(log_factor)
+        """Map ``u`` to the widened parameters, log prior and log Jacobian."""
+        own = len(self.inner.needs)
+        log_factor = self._log_factor(needed[own:], data, np)
+        factor = np.exp(log_factor)
         inner = self.inner.tuned(u + data["anchor"] / factor, data, needed[:own] / factor)
-        stretch = data["reported"][0] * u.shape[0] * log_factor
+        stretch = data["reported"][0] * len(u) * log_factor
         return Tuned(factor * inner.theta, inner.log_prior - stretch, inner.log_jacobian + stretch)
 
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:

@@ -128,9 +128,9 @@ class UnivariatePrior(PriorBlock):
 
     @property
     def key(self) -> Hashable:
-        """The cache key of its compiled graph: the distribution and its arguments' names."""
-        names = (*sorted(self.arguments | self.curve), "|", *self.learned)
-        return type(self).__name__, self.dist, *names, *map(tuple, self.curve.values()), self.within
+        """The key of its trace: the distribution and its arguments' names."""
+        names = (*sorted(self.arguments), "|", *self.learned)
+        return type(self).__name__, self.dist, *names, self.within
 
     @property
     def unbounded(self) -> bool:
@@ -211,37 +211,42 @@ class UnivariatePrior(PriorBlock):
         return distributions.log_density(self.dist, self._at(theta), self._subject(theta))
 
     def data(self) -> dict[str, np.ndarray]:
-        """The compiled graph's inputs: the distribution's fixed arguments.
+        """The data of `tuned`: the distribution's fixed arguments.
 
         If the scale is learned, they include a Gaussian approximation to the likelihood.
         """
         guide = self._guide("precision", "pull", size=self.size) if self._scale else {}
         return dict(sorted(self.arguments.items())) | guide
 
-    def _symbolic(self, data: dict[str, Any], needed: Any) -> dict[str, Any]:
-        """The arguments in PyTensor: fixed ones from ``data``, and learned ones from ``needed``."""
-        fixed = self.curve | {name: data[name] for name in self.arguments}
+    @property
+    def tunable(self) -> bool:
+        """Whether its density can be traced, as all but a tabulated one and PolyaGamma's can."""
+        return not self.curve and distributions.traceable(self.dist, {*self.arguments, *self.learned})
+
+    def _traced_logp(self, value: Any, data: dict[str, Any], needed: Any) -> Any:
+        """The log density of each entry of ``value``, in `tuned`."""
+        return distributions.traced_logp(self.dist, self._given(data, needed), value)
+
+    def _given(self, data: dict[str, Any], needed: Any) -> dict[str, Any]:
+        """The arguments in `tuned`: fixed ones from ``data``, and learned ones from ``needed``."""
+        fixed = {name: data[name] for name in self.arguments}
         return fixed | {name: needed[k] for k, name in enumerate(self.learned)}
 
     def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
-        """Build the graph from unconstrained ``u`` to parameters, log prior and log Jacobian.
+        """Map unconstrained ``u`` to parameters, log prior and log Jacobian.
 
         A bounded parameter is sampled as a log or a logit. One whose prior has a learned scale is
         standardised by its approximate conditional posterior.
         """
-        import pytensor.tensor as pt
-
-        arguments = self._symbolic(data, needed)
+        arguments = self._given(data, needed)
         if self._scale:
             centre, width = self._conditional(arguments, data)
             theta = centre + width * u
-            jacobian = pt.log(width)
+            jacobian = np.log(width)
         else:
             ends = self.within or distributions.bounds(self.dist, arguments)
-            theta, jacobian = distributions.constrain(u, *ends, pt)
-        # Fixed arguments were checked once; a learned one can leave its range at any step.
-        logp = distributions.symbolic_logp(self.dist, arguments, theta, guard=bool(self.learned))
-        return Tuned(theta, logp.sum(), jacobian.sum())
+            theta, jacobian = distributions.constrain(u, *ends)
+        return Tuned(theta, self._traced_logp(theta, data, needed).sum(), jacobian.sum())
 
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:
         """Map draws to sampler coordinates: by a log or logit, or standardised given a scale."""
@@ -353,15 +358,14 @@ class Intercept(ConstantPrior):
         return self._variable({"mu": self.arguments["mu"][0] - (self.means * needed).sum()})
 
     def data(self) -> dict[str, np.ndarray]:
-        """The compiled graph's inputs: the prior's arguments, and the predictors' means."""
+        """The data of `tuned`: the prior's arguments, and the predictors' means."""
         return super().data() | {"means": self.means, "at_zero": np.array([1.0 - self.at_means])}
 
     def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
-        """Build the graph from the centred intercept ``u`` to that at zero, and its log prior."""
+        """Map the centred intercept ``u`` to that at zero, and its log prior."""
         shift = (data["means"] * needed).sum()
         value = u - data["at_zero"] * shift
-        logp = distributions.symbolic_logp(self.dist, self._symbolic(data, needed), value)
-        return Tuned(u - shift, logp.sum(), 0.0)
+        return Tuned(u - shift, self._traced_logp(value, data, needed).sum(), 0.0)
 
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:
         """Draws of the intercept at the predictors' means, which is what the sampler moves."""

@@ -54,7 +54,7 @@ class Shrinkage(Value):
 
     @staticmethod
     def _scale(noise: Any, *hypers: Any) -> Any:
-        """The sd of each standardised slope, in arithmetic that suits NumPy and PyTensor."""
+        """The sd of each standardised slope, in arithmetic that suits NumPy, tracing and PyTensor."""
         raise NotImplementedError
 
 
@@ -79,8 +79,8 @@ class ShrunkSlopes(ScaledNormalPrior):
 
     @property
     def key(self) -> Hashable:
-        """The cache key of its compiled graph: the kind of prior, and if sigma is learned."""
-        return "ShrunkSlopes", self.prior.name, self.noise is None
+        """The key of its trace: the kind of prior, and if sigma is learned."""
+        return "ShrunkSlopes", type(self.prior), self.noise is None
 
     def local(self) -> np.ndarray:
         """An all-true mask: each slope's coordinate is one of many, and near N(0, 1)."""
@@ -106,18 +106,16 @@ class ShrunkSlopes(ScaledNormalPrior):
         return self._standard_variable() * self._sd(needed, self.data(), self.size)
 
     def data(self) -> dict[str, np.ndarray]:
-        """The compiled graph's inputs: column sds, noise, and a Gaussian likelihood estimate."""
+        """The data of `tuned`: column sds, noise, and a Gaussian likelihood estimate."""
         fixed = {"spreads": self.spreads, "noise": np.array([self.noise or 1.0])}
         return fixed | self._guide("precision", "pull", size=self.size)
 
     def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
-        """Build the graph from standardised ``u`` to the slopes, log prior and log Jacobian."""
-        import pytensor.tensor as pt
-
-        sd = self._sd(needed, data, u.shape[0])
+        """Map standardised ``u`` to the slopes, log prior and log Jacobian."""
+        sd = self._sd(needed, data, len(u))
         centre, width = conditional(0.0, sd, data["precision"], data["pull"])
         e = centre + width * u
-        return Tuned(sd * e, (standard_normal(e) - pt.log(sd)).sum(), pt.log(sd * width).sum())
+        return Tuned(sd * e, (standard_normal(e) - np.log(sd)).sum(), np.log(sd * width).sum())
 
     def sds(self, theta: np.ndarray) -> np.ndarray:
         """Each slope's prior sd, from the hyperparameters in one ``theta`` or many."""
@@ -177,20 +175,18 @@ class Simplex(PriorBlock):
         return constant + (self.concentration - 1) * np.log(theta[:, self.indices])
 
     def data(self) -> dict[str, np.ndarray]:
-        """The compiled graph's inputs: concentration, log normaliser and root of the count."""
+        """The data of `tuned`: concentration, log normaliser and root of the count."""
         n = len(self.indices)
         a = self.concentration
         return {"known": np.array([a, special.gammaln(n * a) - n * special.gammaln(a), np.sqrt(n)])}
 
     def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
-        """Build the graph from ``u`` to the shares by a softmax, with log prior and Jacobian."""
-        import pytensor.tensor as pt
-
+        """Map ``u`` to the shares by a softmax, with log prior and Jacobian."""
         a, constant, root = (data["known"][k] for k in range(3))
         # A reflection's first n - 1 columns, less a constant that the normalising removes.
-        logs = pt.concatenate([u, (-u.sum() / (root + 1))[None]])
-        logs = logs - pt.log(pt.exp(logs).sum())
-        return Tuned(pt.exp(logs), constant + (a - 1) * logs.sum(), logs.sum() + pt.log(root))
+        logs = np.hstack([u, -u.sum() / (root + 1)])
+        logs = logs - np.log(np.exp(logs).sum())
+        return Tuned(np.exp(logs), constant + (a - 1) * logs.sum(), logs.sum() + np.log(root))
 
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:
         """Map draws of n shares to n - 1 unconstrained coordinates: isometric log ratios."""

@@ -7,7 +7,7 @@ import math
 import numpy as np
 from numba import uint64
 
-from bayesreg.accelerate.kernels.native import bits, from_bits, inlined, select
+from bayesreg.accelerate.routines.native import DOUBLE, bits, export, from_bits, inlined, select
 
 _LN2_HIGH = 0.693145751953125  # Few bits, so its product with an exponent is exact.
 _LN2_LOW = 1.42860682030941723212e-6
@@ -36,6 +36,7 @@ def _series(r: float) -> float:
     return low + r4 * (middle + r4 * high)
 
 
+@export(DOUBLE, DOUBLE, as_written=True)
 @inlined
 def exp(x: float) -> float:
     """exp(x) to a relative 1e-14."""
@@ -43,6 +44,7 @@ def exp(x: float) -> float:
     return (1.0 + r + _series(r)) * power
 
 
+@export(DOUBLE, DOUBLE, as_written=True)
 @inlined
 def expm1(x: float) -> float:
     """exp(x) - 1. Where these functions share an argument, LLVM shares their work."""
@@ -50,6 +52,7 @@ def expm1(x: float) -> float:
     return select(power == 1.0, r + _series(r), exp(x) - 1.0)
 
 
+@export(DOUBLE, DOUBLE, as_written=True)
 @inlined
 def expm1_less_x(x: float) -> float:
     """exp(x) - 1 - x, with all its digits near 0."""
@@ -74,12 +77,14 @@ def _log(y: float, less_one: float) -> float:
     return select(y < _SMALLEST, select(y < 0.0, math.nan, -math.inf), result)
 
 
+@export(DOUBLE, DOUBLE, as_written=True)
 @inlined
 def log(x: float) -> float:
     """The natural log, to a relative 1e-14."""
     return _log(x, x - 1.0)
 
 
+@export(DOUBLE, DOUBLE, as_written=True)
 @inlined
 def log1p(x: float) -> float:
     """log(1 + x)."""
