@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import sys
-
 import ctypes
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -16,10 +15,9 @@ from bayesreg.accelerate import pilot, tuned
 from bayesreg.accelerate.compiler import library
 from bayesreg.accelerate.given_sigma import GivenSigma
 from bayesreg.accelerate.kernels import packing
-from bayesreg.accelerate.records import HEAD, TAPE, Record
+from bayesreg.accelerate.records import HEAD, Record, Tape
 from bayesreg.base import cache, threads
-from bayesreg.base.errors import PerformanceWarning, warn
-from bayesreg.base.progress import progress_bar
+from bayesreg.base.progress import stage
 from bayesreg.model.conjugacy import GeneralisedSVD
 from bayesreg.model.density import Density, Launch, Start, Values
 from bayesreg.model.priors.block import PriorBlock
@@ -48,9 +46,7 @@ class TunedDensity(Density):
     follows_data = True
 
     @classmethod
-    def of(
-        cls, spec: Spec, progress: bool | None = False, *, rows: bool = True, loops: bool = True
-    ) -> TunedDensity:
+    def of(cls, spec: Spec, *, rows: bool = True, loops: bool = True) -> TunedDensity:
         """A model's log posterior, in coordinates that suit a sampler.
 
         Without ``rows``, or if each evaluation would read a Dask table, it is the prior alone.
@@ -64,7 +60,7 @@ class TunedDensity(Density):
             from bayesreg.accelerate import pymc_likelihood
 
             cache.announce()
-            with progress_bar("Compiling the likelihood", None, progress):
+            with stage("Compiling the likelihood"):
                 return cls(blocks, program, pymc_likelihood.kernel(spec), in_python=True)
         heavy = not spec.summarised and spec.training.cells > 20_000
         return cls(blocks, program, tuned.kernel(spec), heavy=heavy)
@@ -97,13 +93,13 @@ class TunedDensity(Density):
         """The C record that runs the ``whole`` tape, or else only as far as theta."""
         tape, constants = self.program
         return Record.of(
-            TAPE,
+            Tape,
             size=self.size,
             workspace=tape.workspace,
             count=tape.counts[whole],
             steps=tape.steps,
             constants=constants.table,
-            table=self.kernel.table,
+            likelihood=self.kernel.table,
             result=tape.places[1],
             result_size=whole * (HEAD + self.size),
             theta=tape.places[0],
@@ -129,7 +125,9 @@ class TunedDensity(Density):
         def run(start: int) -> None:
             """Evaluate one batch of points from row ``start`` on, writing into ``out``."""
             own = points[start : start + batch]
-            if function(record.table.ctypes.data, own.ctypes.data, out[start:].ctypes.data, len(own)):
+            if function(
+                record.table.ctypes.data, own.ctypes.data, out[start:].ctypes.data, len(own)
+            ):
                 raise MemoryError
 
         threads.parallel_map(run, range(0, len(points), batch))

@@ -7,14 +7,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from bayesreg.accelerate.compiler.language import Doubles, Index, Integers, Pointer, Singles, Struct
+
 # The rows that a family's loop takes at a time.
 SIZE = 128
-
-
-def struct(words: str, numbers: str = "") -> np.dtype:
-    """A C struct with these names of sizes and addresses, and then of floats."""
-    fields = [(name, "i8") for name in words.split()] + [(name, "f8") for name in numbers.split()]
-    return np.dtype(fields, align=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,67 +21,200 @@ class Record:
     owned: Any
 
     @classmethod
-    def of(cls, kind: np.dtype, /, **fields: Any) -> Self:
+    def of(cls, kind: type[Struct], /, **fields: Any) -> Self:
         """Fill every field with a number, or with the address of a contiguous array."""
-        entries = (fields[name] for name in kind.names or ())
+        entries = (fields[name] for name in kind.fields())
         words = tuple(e.ctypes.data if isinstance(e, np.ndarray) else e for e in entries)
-        return cls(np.array([words], dtype=kind).view(np.int64), fields)
+        return cls(np.array([words], dtype=kind.dtype()).view(np.int64), fields)
 
 
-# Log-likelihoods. Each starts with the address of its own function.
+class Likelihood(Struct):
+    """The data of a log-likelihood, which start with the address of its own routine."""
 
-LINEAR = struct("function size gradient")
-# The columns of ``r`` have the ``indices`` of theta. That of ``sigma`` is -1 if the noise is known.
-SUFFICIENT = struct("function width indices sigma r", "n constant")
-# ``loop`` runs on each of the ``blocks``, which have ``columns`` of ``data``. ``scalars`` points to
-# their slots in theta. ``pooled`` is 0, or a further table: of the terms without a predictor, or of
-# other rows.
-ROWS = struct(
-    "function loop size predictors blocks columns data term_count terms scalar_count scalars "
-    "pooled",
-    "constant",
-)
-# ``width`` columns of ``values`` go into a predictor. Their coefficients are in theta from
-# ``start`` on, or in the ``indices`` of each row; an offset has none.
-TERM = struct("predictor kind width values start indices")
+    function: int
+
+
+class Linear(Likelihood):
+    """No likelihood, only a fixed gradient."""
+
+    size: int
+    gradient: Doubles
+
+
+class Sufficient(Likelihood):
+    """The R factor of [X y], whose columns have the ``indices`` of theta.
+
+    The index of ``sigma`` is -1 if the noise is known.
+    """
+
+    width: int
+    indices: Integers
+    sigma: int
+    r: Doubles
+    n: float
+    constant: float
+
+
 DENSE, INDEXED, OFFSET = range(3)
-# A polynomial in z = ``inverse`` @ (theta[``indices``] - ``centre``), with the entries that are
-# ``logged`` on that scale. ``tensor`` has ``pairs`` floats for each of the ``count`` coordinates.
-# ``exact`` is 0, or the table of the rows that the polynomial leaves out.
-CUBIC = struct(
-    "function count indices logged centre inverse gradient curvature pairs tensor exact",
-    "constant",
-)
-SPARSE = struct("rows starts places values")
-# Levels with equal ``roots`` form a class. It has ``counts`` levels, and ``members`` entries of a
-# for each of the ``effects``. ``others`` are the indices of the other terms' effects. ``sds`` and
-# ``cors`` are those of the term's covariance, and -1 stands for a parameter that is not there.
-# ``matrices`` are the Gram matrix, the crossings, and the crossings transposed. The columns of
-# ``r`` have the ``indices``.
-MARGINAL = struct(
-    "function width rank r sigma other_count others effects sds cors classes roots counts members "
-    "dense matrices indices",
-    "n constant",
-)
 
-# A tape, which is a log posterior as a list of operations on vectors.
 
-# ``operation`` is one of the codes below, or the address of an elementwise function. It covers
-# ``size`` entries. ``out`` is a position in the workspace. So are the operands ``a``, ``b`` and
-# ``c``, except that -1 - k stands for position k of the constants.
-STEP = struct("operation size out a b c indices")
+class Term(Struct):
+    """``width`` columns of ``values`` that go into a predictor.
+
+    By their ``kind``, their coefficients are in theta from ``start`` on, or at the ``indices`` of
+    each row; an offset has none.
+    """
+
+    predictor: int
+    kind: int
+    width: int
+    values: Doubles
+    start: int
+    indices: Pointer[Index]
+
+
+class Rows(Likelihood):
+    """Rows in ``blocks`` that have ``columns`` of ``data``, on each of which a ``loop`` runs.
+
+    ``scalars`` are indices in theta. ``rest`` is 0, or a further likelihood: of the terms without a
+    predictor, or of other rows.
+    """
+
+    loop: int
+    size: int
+    predictors: int
+    blocks: int
+    columns: int
+    data: Doubles
+    term_count: int
+    terms: Pointer[Term]
+    scalar_count: int
+    scalars: Integers
+    rest: Likelihood
+    constant: float
+
+
+class Cubic(Likelihood):
+    """A polynomial in z = ``inverse`` @ (theta[``indices``] - ``centre``).
+
+    The entries that are ``logged`` are on that scale. ``tensor`` has ``pairs`` floats for each of
+    the ``count`` coordinates. ``exact`` is 0, or the likelihood of the rows that are left out.
+    """
+
+    count: int
+    indices: Integers
+    logged: Integers
+    centre: Doubles
+    inverse: Doubles
+    gradient: Doubles
+    curvature: Doubles
+    pairs: int
+    tensor: Singles
+    exact: Likelihood
+    constant: float
+
+
+class Sparse(Struct):
+    """A sparse matrix by rows. Each row's entries are padded to fours, which ``starts`` counts."""
+
+    rows: int
+    starts: Pointer[Index]
+    places: Pointer[Index]
+    values: Doubles
+
+
+class Marginal(Likelihood):
+    """A linear model's summaries by the levels of the group term that is integrated out.
+
+    Levels with equal ``roots`` form a class. It has ``counts`` levels, and ``members`` entries of a
+    for each of the ``effects``. ``others`` are the indices of the other terms' effects. ``sds`` and
+    ``cors`` are those of the term's covariance, and -1 stands for a parameter that is not there.
+    ``matrices`` are the Gram matrix, the crossings, and the crossings transposed. The columns of
+    ``r`` have the ``indices``.
+    """
+
+    width: int
+    rank: int
+    r: Doubles
+    sigma: int
+    other_count: int
+    others: Integers
+    effects: int
+    sds: Integers
+    cors: Integers
+    classes: int
+    roots: Doubles
+    counts: Integers
+    members: Integers
+    dense: Doubles
+    matrices: Pointer[Sparse]
+    indices: Integers
+    n: float
+    constant: float
+
+
 FILL, COPY, ADD_TO, GATHER, SCATTER, SUM, PRODUCT, PRODUCT_BACK, SOLVE, SOLVE_BACK = range(10)
 LIKELIHOOD = 10
-# A matrix as ``count`` runs of non-zero ``values`` along its rows. For each run, ``runs`` has its
-# row, its first column, and the positions of its first value and of the one after its last.
-MATRIX = struct("count runs values")
-# The ``workspace`` starts with the ``size`` coordinates and the two factors. After ``count``
-# ``steps`` it holds `HEAD` numbers and the gradient at ``result``, and the parameters at ``theta``.
-# ``table`` is the likelihood. Only the sampler reads the fields from ``centre`` to ``columns``,
-# which are a `Whitening`.
-TAPE = struct(
-    "size workspace count steps constants table result result_size theta theta_size "
-    "centre diagonal dense dense_size columns",
-    "prior_factor jacobian_factor",
-)
+
+
+class Step(Struct):
+    """One of the operations above, or the address of an elementwise function, on ``size`` entries.
+
+    ``out`` is a position in the workspace. So are the operands ``a``, ``b`` and ``c``, except that
+    -1 - k stands for position k of the constants.
+    """
+
+    operation: int
+    size: int
+    out: int
+    a: int
+    b: int
+    c: int
+    indices: Integers
+
+
+class Run(Struct):
+    """Neighbouring entries of a matrix's ``row``: its values from ``start`` up to ``end``."""
+
+    row: int
+    column: int
+    start: int
+    end: int
+
+
+class Matrix(Struct):
+    """A matrix as the ``runs`` of non-zero values along its rows."""
+
+    count: int
+    runs: Pointer[Run]
+    values: Doubles
+
+
 HEAD = 4  # logp, log-likelihood, log prior and log Jacobian come before the gradient.
+
+
+class Tape(Struct):
+    """A log posterior as ``count`` steps in a ``workspace`` of so many doubles.
+
+    That starts with the ``size`` coordinates and the two factors. It ends up with the `HEAD`
+    numbers and the gradient at ``result``, and the parameters at ``theta``. Only the sampler reads
+    the fields from ``centre`` on, which are a `Whitening`.
+    """
+
+    size: int
+    workspace: int
+    count: int
+    steps: Pointer[Step]
+    constants: Doubles
+    likelihood: Likelihood
+    prior_factor: float
+    jacobian_factor: float
+    result: int
+    result_size: int
+    theta: int
+    theta_size: int
+    centre: Doubles
+    diagonal: Doubles
+    dense: Integers
+    dense_size: int
+    columns: Doubles

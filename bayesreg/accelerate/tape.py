@@ -67,14 +67,15 @@ def _in_runs(matrix: Any) -> Record:
     starts = np.flatnonzero(np.diff(rows * (matrix.shape[1] + 1) + columns, prepend=-2) != 1)
     ends = np.append(starts, len(rows))[1:]
     runs = np.column_stack([rows[starts], columns[starts], starts, ends]).astype(np.int64)
-    return Record.of(records.MATRIX, count=len(starts), runs=runs, values=values)
+    return Record.of(records.Matrix, count=len(starts), runs=runs, values=values)
 
 
 class Tape(NamedTuple):
     """The ``steps`` that work out some outputs, at the ``places`` in a ``workspace`` of doubles.
 
-    Output k has ``lengths[k]`` entries, and is ready after ``counts[k]`` steps. The ``constants`` are numbers, or traced functions
-    of the ``data`` alone. ``indices`` keeps alive the arrays that steps point to.
+    Output k has ``lengths[k]`` entries, and is ready after ``counts[k]`` steps. The ``constants``
+    are numbers, or traced functions of the ``data`` alone. ``indices`` keeps alive the arrays that
+    steps point to.
     """
 
     steps: np.ndarray
@@ -99,7 +100,7 @@ class _Writer:
     """Writes the steps of a tape, and reuses the space of each vector that is needed no more."""
 
     def __init__(self, inputs: Sequence[Vector], moving: set[int]) -> None:
-        """Put the ``inputs`` first in the workspace. A node that is not ``moving`` is a constant."""
+        """Put the ``inputs`` first in the workspace. What is not ``moving`` is a constant."""
         self.moving = moving
         self.steps: list[tuple[int, ...]] = []
         self.constants: list[Any] = []
@@ -112,7 +113,7 @@ class _Writer:
             self.workspace += len(vector)
 
     def place(self, operand: Any) -> int:
-        """Where an operand is, as a `records.STEP` has it."""
+        """Where an operand is, as a `records.Step` has it."""
         if id(operand) in self.moving and operand.op is vectors.part:
             return self.place(operand.args[0]) + int(operand.args[1])
         if id(operand) not in self.places:
@@ -208,4 +209,6 @@ def of(outputs: Sequence[Vector], inputs: Sequence[Vector], data: Sequence[Vecto
     assert min(places) >= 0, "An output is a constant."
     steps = np.array(writer.steps, dtype=np.int64)
     lengths = list(map(len, outputs))
-    return Tape(steps, counts, places, lengths, writer.workspace, writer.constants, data, writer.indices)
+    return Tape(
+        steps, counts, places, lengths, writer.workspace, writer.constants, data, writer.indices
+    )

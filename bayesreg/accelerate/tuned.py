@@ -25,7 +25,7 @@ _LOCK = threading.Lock()
 
 
 class Program(NamedTuple):
-    """A tape with its constants. Its outputs are theta, and then `HEAD` numbers and the gradient."""
+    """A tape with its constants. It gives theta, and then `HEAD` numbers and the gradient."""
 
     tape: tape.Tape
     constants: Record
@@ -59,7 +59,11 @@ def _trace(blocks: Sequence[PriorBlock], data: list[dict[str, Any]]) -> tape.Tap
         piece = block.tuned(u[at : at + block.size], own, values_at(block.needs))
         assert len(piece.theta) == len(block.indices), block.name
         thetas.append(piece.theta)
-        at, prior, jacobian = at + block.size, prior + piece.log_prior, jacobian + piece.log_jacobian
+        at, prior, jacobian = (
+            at + block.size,
+            prior + piece.log_prior,
+            jacobian + piece.log_jacobian,
+        )
     theta = values_at(np.arange(len(order)))
     weighted = factors[0] * prior + factors[1] * jacobian
     likelihood = tape.likelihood(theta)

@@ -37,7 +37,9 @@ class Vector(Node):
         """The entries at an index, a slice or an array of indices."""
         if not isinstance(at, np.ndarray):
             at = range(len(self))[at]
-            at = np.array(at, dtype=np.int64, ndmin=1) if isinstance(at, int) or at.step != 1 else at
+            at = (
+                np.array(at, dtype=np.int64, ndmin=1) if isinstance(at, int) or at.step != 1 else at
+            )
         if not len(at):
             return np.zeros(0)
         if isinstance(at, range) or (np.diff(at) == 1).all():
@@ -49,7 +51,7 @@ class Vector(Node):
         return self if len(self) == 1 else total(self)
 
     def __matmul__(self, vector: Any) -> Any:
-        """This matrix times a vector."""
+        """The product of a matrix and a vector."""
         return product(self, vector)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
@@ -123,7 +125,7 @@ def repeated(x: Any, count: Any) -> Any:
 
 
 def spread(x: Any, count: int) -> Any:
-    """x as a vector of ``count`` entries, if it is one number."""
+    """X as a vector of ``count`` entries, if it is one number."""
     return x if length(x) == count else repeated(x, count)
 
 
@@ -217,7 +219,7 @@ def depending(order: Sequence[Node], inputs: Sequence[Node]) -> set[int]:
 
 
 def gradient(u: Vector, *weighted: tuple[Vector, Any]) -> Any:
-    """The gradient in ``u`` of a sum of inner products (vector, weights), the weights held fixed."""
+    """The gradient in ``u`` of the sum of vectors times their weights, which are held fixed."""
     order = tracing.nodes([u, *(vector for vector, _ in weighted)])
     moving = depending([node for node in order if node.op not in autodiff.FLAT], [u])
     whole: dict[int, Any] = defaultdict(lambda: np.float64(0))

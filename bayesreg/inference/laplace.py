@@ -83,7 +83,7 @@ def fit(
     route = Route(spec)
     passes = spec.needs_passes
     kept = None
-    density = route.density(progress)
+    density = route.density()
     q, problems = gaussian(spec, density, _STREAM_TOLERANCE if passes else 1e-14)
     if passes:  # Each draw that is weighed costs a pass's work, so the fit's own are not.
         kept = importance.draw(density, q, draws * chains, np.random.default_rng(seed))

@@ -1,4 +1,4 @@
-"""Run nutpie's NUTS on a whitened density, with a progress bar that Ctrl-C can stop."""
+"""Run nutpie's NUTS on a whitened density, with a line of progress, so that Ctrl-C can stop it."""
 
 from __future__ import annotations
 
@@ -8,20 +8,24 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import nutpie
-from nutpie.compiled_pyfunc import from_pyfunc
 
-from bayesreg.base.errors import BayesRegError
-from bayesreg.base.progress import progress_bar
+from bayesreg.base.errors import BayesRegError, PerformanceWarning, warn
+from bayesreg.base.progress import stage
 from bayesreg.inference.chains import STATS
-from bayesreg.model.density import Density
+from bayesreg.model.density import Density, Launch, Start
 from bayesreg.numerics.whitening import Whitening
 
-type Start = Callable[[int], np.ndarray]
 
-
-def _through_python(density: Density, whitening: Whitening, start: Start) -> Any:
-    """A model for nutpie that calls the density as a Python function."""
+def _through_python(
+    density: Density,
+    whitening: Whitening,
+    start: Start,
+    report: Callable[..., None],
+    **options: Any,
+) -> Any:
+    """Start nutpie, by its public interface, on the density as a Python function."""
+    import nutpie
+    from nutpie.compiled_pyfunc import from_pyfunc
 
     def logp(z: np.ndarray) -> tuple[float, np.ndarray]:
         """The log density and its gradient at the whitened point ``z``."""
@@ -34,38 +38,32 @@ def _through_python(density: Density, whitening: Whitening, start: Start) -> Any
         return lambda z: {"z": z.copy()}
 
     described = ([np.dtype(float)], [(density.size,)], ["z"])
-    return from_pyfunc(
+    model = from_pyfunc(
         density.size, lambda: logp, expander, *described, make_initial_point_fn=start
     )
+    quiet = {"progress_bar": False, "progress_callback": report}
+    return nutpie.sample(model, blocking=False, save_warmup=False, **quiet, **options)
 
 
-def _run(model: Any, raw: bool, progress: bool | None, options: dict[str, Any]) -> Any:
-    """Sample ``model`` to the end; with ``raw``, the trace is left in Arrow batches."""
+def _run(launch: Launch, options: dict[str, Any]) -> Any:
+    """Start the chains, and wait for what they give."""
     latest: list[Any] = []
 
     def remember(chains: list[Any]) -> None:
-        """Keep the chains' latest progress reports, for the progress bar."""
+        """Keep the chains' latest reports, for the line of progress."""
         latest[:] = chains
 
     total = options["chains"] * (options["tune"] + options["draws"])
-    with progress_bar("Sampling", total, progress) as update:
-        sampler = nutpie.sample(
-            model,
-            blocking=False,
-            progress_bar=False,
-            progress_callback=remember,
-            save_warmup=False,
-            return_raw_trace=raw,
-            **options,
-        )
+    with stage("Sampling", total) as sampling:
+        sampler = launch(remember, **options)
         try:
             while True:
                 with suppress(TimeoutError):
                     trace = sampler.wait(timeout=0.1)
-                    update(total)
+                    sampling.update(total)
                     return trace
-                divergences = sum(chain.divergences for chain in latest)
-                update(sum(chain.finished_draws for chain in latest), f"{divergences} divergences")
+                note = f"{sum(chain.divergences for chain in latest)} divergences"
+                sampling.update(sum(chain.finished_draws for chain in latest), note)
         except RuntimeError as error:
             raise BayesRegError(
                 f"The sampler failed: {str(error).splitlines()[0]}. Check that the priors allow "
@@ -77,16 +75,27 @@ def _run(model: Any, raw: bool, progress: bool | None, options: dict[str, Any]) 
             raise
 
 
+def _chains(density: Density, whitening: Whitening, start: Start, options: dict[str, Any]) -> Any:
+    """The draws and nutpie's statistics: without Python if that can be done."""
+    try:
+        if launch := density.native_sampler(whitening, start):
+            return _run(launch, options)
+    except (AttributeError, ImportError, KeyError, TypeError) as error:
+        warn(
+            f"This version of nutpie cannot call the model directly ({error}), so it goes "
+            f"through Python. The answer is the same. Upgrade bayesreg for full speed.",
+            PerformanceWarning,
+        )
+    tree = _run(partial(_through_python, density, whitening, start), options)
+    return tree["posterior"]["z"].values, tree["sample_stats"]
+
+
 def sample(
-    density: Density, whitening: Whitening, progress: bool | None, start: Start, **options: Any
+    density: Density, whitening: Whitening, start: Start, **options: Any
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """Whitened draws as (chain, draw, coordinate), and the statistics under ArviZ's names."""
     options |= {"cores": 1} if density.in_python else {}
-    run = partial(_run, progress=progress, options=options)
-    if not (result := density.sample_natively(whitening, start, run)):
-        tree = run(_through_python(density, whitening, start), False)
-        result = tree["posterior"]["z"].values, tree["sample_stats"]
-    z, stats = result
+    z, stats = _chains(density, whitening, start, options)
     # Raw chains begin with their warm-up.
     kept = slice(-options["draws"], None)
     return z[:, kept], {ours: np.array(stats[theirs])[:, kept] for theirs, ours in STATS.items()}

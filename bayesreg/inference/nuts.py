@@ -12,6 +12,7 @@ import numpy as np
 from bayesreg.base import threads
 from bayesreg.base.errors import BayesRegError, check_count, check_fraction
 from bayesreg.base.progress import Stage, stage
+from bayesreg.inference import nutpie_sampler
 from bayesreg.inference.chains import STATS, Chains, check
 from bayesreg.inference.modes import geometry, starts
 from bayesreg.inference.plan import Route, too_many_passes
@@ -50,8 +51,8 @@ def fit(
     }
     route = Route(spec, "nuts", sampler, compress)
     if sampler is None:
-        around = geometry.find(spec, route.density(progress))
-        run = partial(_whitened_chains, seed=seed, progress=progress, options=options)
+        around = geometry.find(spec, route.density())
+        run = partial(_whitened_chains, seed=seed, options=options)
         if (sampled := route.sample_shorter_form(around, run, seed)) is None:
             if spec.needs_passes:
                 raise too_many_passes(
@@ -66,7 +67,7 @@ def fit(
                 f"sampler={sampler!r} needs that package; run: pip install {sampler}"
             )
         searched = not starts.unimodal(spec)
-        modes = geometry.find(spec, route.density(progress)).modes if searched else None
+        modes = geometry.find(spec, route.density()).modes if searched else None
         start = modes.theta[0] if modes else None
         options["target_accept"] = target_accept or max(b.target_accept for b in spec.blocks)
         with route.compiling(), stage("Sampling") as sampling:
@@ -91,15 +92,12 @@ def _whitened_chains(
     around: geometry.Geometry,
     cells: int,
     seed: int,
-    progress: bool | None,
     options: dict[str, Any],
 ) -> Chains:
     """Run NUTS on the whitened posterior, and again with shorter steps if a few draws diverge.
 
     ``cells`` is the cost of one gradient, which decides whether a second run is affordable.
     """
-    from bayesreg.inference import nutpie_sampler
-
     easy = _nearly_gaussian(around)
     adjust = not options["target_accept"]
     options = options | {"tune": options["tune"] or (150 if easy else 600)}
@@ -124,7 +122,7 @@ def _whitened_chains(
         jitter = np.random.default_rng(chain_seed).uniform(-width, width, size)
         return points[next(turn) % len(points)] + jitter
 
-    run = partial(nutpie_sampler.sample, around.density, around.whitening, progress, start)
+    run = partial(nutpie_sampler.sample, around.density, around.whitening, start)
     z, stats = run(seed=seed, **options)
     # A few divergences nearly always go with a shorter step, which is what we would advise.
     few = 0 < stats["diverging"].mean() < _FEW and options["target_accept"] < _CAREFUL

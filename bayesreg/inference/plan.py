@@ -17,7 +17,7 @@ import numpy as np
 from bayesreg.base import cache
 from bayesreg.base.display import Card
 from bayesreg.base.errors import BayesRegError
-from bayesreg.base.progress import progress_bar, stage
+from bayesreg.base.progress import stage
 from bayesreg.data.partitions import SAMPLE_ADVICE
 from bayesreg.inference.chains import Chains
 from bayesreg.inference.modes import hierarchy
@@ -180,18 +180,16 @@ class Route(Plan):
 
         return numba_cache.checked()
 
-    def density(self, progress: bool | None = False, *, rows: bool = True) -> Density:
+    def density(self, *, rows: bool = True) -> Density:
         """The log posterior. Without ``rows``, or for a Dask table, it may be the prior alone."""
         if not self._against_tuned_priors():
             from bayesreg.accelerate.density import TunedDensity
 
-            return TunedDensity.of(
-                self._spec, progress, rows=rows, loops=not self._against_tracing()
-            )
+            return TunedDensity.of(self._spec, rows=rows, loops=not self._against_tracing())
         from bayesreg.inference.plain_density import PlainDensity
 
         cache.announce()
-        with progress_bar("Compiling the PyMC model", None, progress), self.compiling():
+        with stage("Compiling the PyMC model"), self.compiling():
             return PlainDensity.of(self._spec)
 
     def batch_scorer(self) -> Scorer | None:

@@ -13,7 +13,7 @@ import numpy as np
 
 from bayesreg.base.errors import BayesRegError, check_choice, check_count
 from bayesreg.base.problems import Problem
-from bayesreg.base.progress import progress_bar
+from bayesreg.base.progress import stage
 from bayesreg.inference import importance
 from bayesreg.inference.modes import geometry
 from bayesreg.inference.plan import Route
@@ -130,7 +130,7 @@ def fit(
             f"A full-rank Gaussian over {size:,} parameters is too large; the limit is "
             f"{FULL_RANK_LIMIT:,}. Use approximation='meanfield', or method='nuts'."
         )
-    start = geometry.find(spec, Route(spec).density(progress), given_sigma=False)
+    start = geometry.find(spec, Route(spec).density(), given_sigma=False)
     density = start.density
     whitening = start.whitening
     e = base_draws(size, rng)
@@ -144,7 +144,7 @@ def fit(
     constant = gaussians.noise.log_det + size * (HALF_LOG_2PI + 0.5)
     history = []
 
-    with np.errstate(all="ignore"), progress_bar("Optimising the ELBO", None, progress) as update:
+    with np.errstate(all="ignore"), stage("Optimising the ELBO") as optimising:
         first = gaussians.elbo(x, density, e)[0]
         for _ in range(20):
             # A mode's curvature can promise a far wider spread than the tails allow.
@@ -162,9 +162,9 @@ def fit(
             return 1e6, np.zeros_like(x)
 
         def record(intermediate_result: Any) -> None:
-            """Note the ELBO after an optimiser step, and update the progress bar."""
+            """Note the ELBO after an optimiser step, and show it."""
             history.append(float(first + constant - intermediate_result.fun))
-            update(len(history), f"ELBO {history[-1]:,.2f}")
+            optimising.update(len(history), f"ELBO {history[-1]:,.2f}")
 
         history.append(first + constant)
         options = {"maxiter": max_iterations, "gtol": _AIM, "ftol": 1e-9, "maxls": 40}

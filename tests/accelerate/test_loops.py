@@ -1,6 +1,5 @@
 """Derived derivatives and loops: each primitive, the far tails, and what cannot be derived."""
 
-import numba
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,7 +7,10 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 import bayesreg as br
-from bayesreg.accelerate.kernels import blocks, derived, native, packing
+from bayesreg.accelerate import routines
+from bayesreg.accelerate.compiler import library
+from bayesreg.accelerate.kernels import derived, packing
+from bayesreg.accelerate.routines import blocks
 from bayesreg.data.rows import Rows
 from bayesreg.model import families
 from bayesreg.model.families import autodiff, tracing
@@ -131,16 +133,32 @@ def test_identical_rows_are_merged_into_counts():
     assert_allclose(*results, rtol=1e-11)
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        *(np.sign, np.floor, np.ceil, np.trunc, np.rint, np.cbrt, np.isnan, np.isfinite),
+        *(lambda x, b=b: np.abs(x) ** b for b in (-4, -1.5, -1, -0.5, 0.5, 2.5, 3, 4.5, 0.3)),
+        *(lambda x, b=b: x // b + x % b for b in (0.7, -0.7)),
+        lambda x: x**3,
+    ],
+)
+def test_other_forms_give_what_numpy_gives(function):
+    family = family_of(lambda y, x: function(autodiff.stop_gradient(x)) + x)
+    for x in (-2.5, -0.3, 0.6, 1.4, 3.5):
+        results = compiled_and_numpy(family, np.full((1, 1), x), np.zeros(1), np.ones(1))
+        assert_allclose(*results, rtol=1e-13)
+
+
 @pytest.mark.parametrize("name", ["by hand", "poisson", "negativebinomial"])
 def test_loops_use_vector_instructions(name):
-    loop, flags = blocks.bernoulli_logit, native._ANY_ORDER
-    if name != "by hand":
+    if name == "by hand":
+        code = str(library.module("", ["bayesreg_bernoulli_logit"], [blocks.bernoulli_logit]))
+    else:
         eta, alpha = tracing.Node(), tracing.Node()
         logp = families.get(name).logpdf(np.arange(3.0), {ETA: eta, "alpha": alpha})
-        loop = derived.function(derived.source(logp, [eta], [alpha], slopes=True)[0])
-        flags = native._AS_WRITTEN
-    # A function loaded from the disk cache cannot be inspected, so compile it afresh.
-    code = numba.cfunc(native.BLOCK, **flags)(loop).inspect_llvm()
+        own = sum(term for term in tracing.summands(logp) if tracing.depends(term, [eta]))
+        text = derived.printed(own, [eta], [alpha])[0].text
+        code = str(library.module(text, ["loop1"], routines.ELEMENTARY))
     for operation in ["@llvm.rint"] + [" fdiv "] * (name != "poisson"):
         assert any(operation in line and "x double>" in line for line in code.splitlines())
     assert "@exp(" not in code

@@ -1,6 +1,6 @@
-"""The tuned PyMC model has the plain model's density and gradient, for every family and prior.
+"""The compiled model has the density and gradient of ``to_pymc()``, for every family and prior.
 
-Both run through NumPy here, so that the many graphs need no compilation.
+PyMC's model runs through NumPy here, so that its many graphs need no compilation.
 """
 
 import numpy as np
@@ -12,11 +12,13 @@ import simulated
 
 import bayesreg as br
 from bayesreg.accelerate import pilot, tuned
+from bayesreg.accelerate.density import TunedDensity
 from bayesreg.accelerate.given_sigma import GivenSigma
 from bayesreg.inference.modes import starts
 from bayesreg.model import priors
 from bayesreg.model.conjugacy import GeneralisedSVD
-from bayesreg.model.priors.distributions import SUPPORTS, interpreted
+from bayesreg.model.priors import common
+from bayesreg.model.priors.distributions import SUPPORTS, interpreted, log_density
 
 P = br.Prior
 COV = [[2.0, 0.3, 0], [0.3, 1.0, -0.2], [0, -0.2, 0.5]]
@@ -82,10 +84,7 @@ def check(model, blocks=None):
     spec, plain = model._spec, model.to_pymc()
     if blocks is None:
         blocks = pilot.guided(spec, starts.first_guess(spec).theta)
-    kernel = tuned.kernel(spec)
-    data = tuned.inputs(blocks, kernel.table)
-    form = tuned.build(blocks, data)
-    ours = tuned.compile_model(form, interpreted())
+    ours = TunedDensity(tuple(blocks), tuned.program(blocks), tuned.kernel(spec))
 
     free, logp = plain.value_vars, plain.logp()
     reported = plain.replace_rvs_by_values([plain[v.name] for v in spec.layout.variables])
@@ -114,20 +113,19 @@ def check(model, blocks=None):
         return np.linalg.slogdet(slopes(to_u, v, 1e-5))[1]
 
     rng, size = np.random.default_rng(0), ends[-1]
-    order = np.concatenate([block.indices for block in blocks])
     for _ in range(2):
         v = rng.normal(0, 0.3, size)
         u, theta, jacobian = to_u(v), theta_of(*split(v)), slopes(to_u, v, 1e-5)
-        (outputs,) = ours(u, *data)
+        found = ours(u)
         value, slope = theirs(*split(v))
-        np.testing.assert_allclose(outputs[4 + size :], theta[order], atol=1e-9)
-        assert outputs[0] + stretch(v) == pytest.approx(value, rel=1e-7, abs=1e-6)
-        assert outputs[2] == pytest.approx(spec.log_prior(theta[None]).sum(), rel=1e-7)
+        np.testing.assert_allclose(found.theta[0], theta, atol=1e-9)
+        np.testing.assert_array_equal(ours.theta(u), found.theta)
+        assert found.logp[0] + stretch(v) == pytest.approx(value, rel=1e-7, abs=1e-6)
+        assert found.prior[0] == pytest.approx(spec.log_prior(theta[None]).sum(), rel=1e-7)
         direction = rng.normal(size=size)
         change = (stretch(v + 1e-3 * direction) - stretch(v - 1e-3 * direction)) / 2e-3
-        carried = direction @ jacobian @ outputs[4 : 4 + size] + change
+        carried = direction @ jacobian @ found.gradient[0] + change
         assert carried == pytest.approx(direction @ slope, rel=1e-5, abs=1e-4)
-    return form, u, outputs[0]
 
 
 @pytest.mark.parametrize(("name", "link"), simulated.EVERY_LINK)
@@ -143,7 +141,7 @@ def test_the_table_of_supports_covers_pymc():
     assert set(priors.REGISTRY) <= set(STRUCTURES)
 
 
-@pytest.mark.parametrize("name", ARGUMENTS)
+@pytest.mark.parametrize("name", sorted(set(ARGUMENTS) - {"Interpolated"}))
 def test_every_distribution(name):
     chosen = {"*": P(name, **ARGUMENTS[name])}
     check(br.linear("y ~ x + z", simulated.table(n=20), sigma="t", priors=chosen))
@@ -160,7 +158,7 @@ def test_every_structure(name):
         ("(1 | g) + (1 | w)", "poisson"),
         ("(1 + x || g)", "bernoulli"),
         ("(1 | g:w) + (1 + x | w)", "gaussian"),
-        pytest.param("(1 + x + z | w)", "gaussian", marks=pytest.mark.slow),
+        ("(1 + x + z | w)", "gaussian"),
     ],
 )
 def test_group_terms(terms, name):
@@ -219,27 +217,34 @@ def test_coefficients_whitened_given_sigma():
     check(model, [spec.blocks[0], GivenSigma(name="coef", gsvd=gsvd, prior=spec.root(), **fields)])
 
 
-def test_what_is_compiled_is_the_models_own_log_density():
-    model = br.linear("y ~ x + z", simulated.table(n=20))
-    form, u, value = check(model)
-    kernel = tuned.kernel(model._spec)
-    form["table"].set_value(kernel.table)
-    assert isinstance(form, pm.Model)
-    assert form.compile_logp(mode=interpreted())({"u": u}) == pytest.approx(value, rel=1e-12)
+def test_a_tape_that_is_reused_has_the_new_models_numbers():
+    first, second = (
+        br.linear("y ~ x * z + (x | w)", simulated.table(n=n, seed=n)) for n in (40, 60)
+    )
+    tapes = [tuned.program(pilot.arranged(model._spec)).tape for model in (first, second)]
+    assert tapes[0] is tapes[1]
+    check(second)
 
 
-def test_the_graph_does_not_depend_on_the_table():
-    small = br.linear("y ~ x", simulated.table(n=20))._spec
-    large = br.linear("y ~ x + z + g", simulated.table(n=200, seed=1))._spec
-    assert [b.key for b in small.blocks] == [b.key for b in large.blocks]
-    two, many = (br.linear(f"y ~ {t}", simulated.table())._spec for t in ("x * z", "x * z * g"))
-    assert [b.key for b in two.blocks] == [b.key for b in many.blocks]
+def test_a_prior_that_cannot_be_traced_takes_the_general_path():
+    chosen = {"*": P("Interpolated", **ARGUMENTS["Interpolated"])}
+    plan = br.linear("y ~ x + z", simulated.table(n=20), priors=chosen).plan()
+    assert "only its PyMC" in plan.declined["tuned coordinates"]
 
 
-def test_the_graph_does_not_depend_on_the_number_of_smooths():
-    data = simulated.table()
-    one, many = (br.linear(f"y ~ o + {t}", data)._spec for t in ("s(x)", "s(x, by=g) + s(x, z)"))
-    assert [b.key for b in pilot.arranged(one)] == [b.key for b in pilot.arranged(many)]
+@pytest.mark.parametrize("key", common.FORMS, ids=lambda key: key[0])
+@pytest.mark.parametrize("numbers", [(0.4, 2.5, 0.3), (1.0, 1.0, 1.0), (30.0, 0.7, 1e3)])
+def test_the_densities_that_are_written_out_are_pymcs(key, numbers):
+    name, arguments = key[0], dict(zip(key[1:], map(np.array, numbers), strict=False))
+    values = np.array([-1e6, -2, 1e-12, 0.01, 0.5, 0.999, 3, 1e6])
+    expected = pm.logp(getattr(pm, name).dist(**arguments), values).eval(mode=interpreted())
+    np.testing.assert_allclose(log_density(name, arguments, values), expected, rtol=1e-9, atol=1e-9)
+
+
+@pytest.mark.parametrize("key", [key for key in common.FORMS if key[1:]], ids=lambda key: key[0])
+def test_each_argument_of_a_density_that_is_written_out_can_be_learned(key):
+    learned = dict.fromkeys(key[1:], P("LogNormal", mu=0.5, sigma=0.5))
+    check(br.linear("y ~ x + z", simulated.table(n=20), priors={"*": P(key[0], **learned)}))
 
 
 @pytest.mark.parametrize(

@@ -193,7 +193,7 @@ except KeyboardInterrupt:
 def test_without_nutpies_internals_the_public_route_gives_the_same_posterior(
     logistic_fit, monkeypatch
 ):
-    monkeypatch.delattr(nutpie_bridge._ByAddress, "_make_sampler")
+    monkeypatch.setattr(nutpie_bridge, "_extension", object)
     with pytest.warns(br.PerformanceWarning, match="through Python"):
         assert_agree(logistic_fit, logistic_fit.model.fit())
 

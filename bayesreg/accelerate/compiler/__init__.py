@@ -1,1 +1,1 @@
-"""Make machine code, keep it on disk, and load it. Loading needs llvmlite, and not Numba."""
+"""Make machine code, keep it on disk, and load it. It needs llvmlite, and no C compiler."""

@@ -1,12 +1,11 @@
 """Print traced NumPy operations as loops in LLVM's assembly language.
 
-LLVM compiles such a loop in a twentieth of a second, where Numba would take seconds.
+LLVM compiles such a loop in about a twentieth of a second.
 """
 
 from __future__ import annotations
 
 import ctypes
-import struct
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -80,6 +79,7 @@ FUNCTIONS: dict[Any, str] = {
         for op in (np.exp, np.expm1, np.log, np.log1p, saddle.expm1_less_x)
     },
     np.power: "pow",
+    np.copysign: "llvm.copysign.f64",
     **{
         op: op.__name__.replace("arc", "a")
         for op in (
@@ -94,10 +94,13 @@ _CAPSULE = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
 
 def other_form(op: Any) -> Any:
     """A function that writes a traced operation in others, if there is one."""
-    return FORMS.get(op, None if op in FUNCTIONS else getattr(op, "__wrapped__", None))
+    own = op in FUNCTIONS or op in INSTRUCTIONS
+    return FORMS.get(op, None if own else getattr(op, "__wrapped__", None))
 
 
-def lowered(outputs: Sequence[Any], form_of: Callable[[Any], Any], apart_from: Sequence[tracing.Node] = ()) -> list[Any]:
+def lowered(
+    outputs: Sequence[Any], form_of: Callable[[Any], Any], apart_from: Sequence[tracing.Node] = ()
+) -> list[Any]:
     """Traced expressions with the same values, in which operations have their other forms."""
     new: dict[int, Any] = {}
     for node in (node for node in tracing.nodes(outputs, apart_from) if node.op):
@@ -129,13 +132,10 @@ def _of_scipy(op: Any) -> int:
         # A function with several signatures has a prefix for each.
         own = key.removeprefix("__pyx_fuse_").lstrip("0123456789_") == name
         if own and LowLevelCallable(capsule).signature == wanted:
-            return int(_CAPSULE(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, wanted.encode()))
+            return int(
+                _CAPSULE(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, wanted.encode())
+            )
     raise tracing.unsupported(name)
-
-
-def number(value: float) -> str:
-    """A float as LLVM writes it exactly."""
-    return "0x" + struct.pack(">d", value).hex()
 
 
 def load(result: str, array: str, at: Any) -> str:

@@ -10,7 +10,6 @@ import functools
 import hashlib
 import os
 import tempfile
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -77,10 +76,3 @@ def _announce(home: Path) -> None:
         f"Name another in the environment: {VARIABLE}=FOLDER.",
         PerformanceWarning,
     )
-
-
-def remembered(key: str, make: Callable[[], bytes]) -> bytes:
-    """The entry under ``key``, which is made and kept if there is none."""
-    if (content := read(key)) is None:
-        write(key, content := make())
-    return content

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Collection
 from contextlib import suppress
 from functools import cache
@@ -16,7 +17,7 @@ binding.initialize_native_asmprinter()
 
 @cache
 def processor() -> tuple[str, str, str]:
-    """This process's platform, its processor's name, and the instructions that it has."""
+    """The platform, the processor's name, and the instructions that it has."""
     features = ""
     with suppress(RuntimeError):  # LLVM cannot list them on every platform.
         features = binding.get_host_cpu_features().flatten()
@@ -36,46 +37,28 @@ def _machine() -> Any:
     return target.create_target_machine(name, features, opt=3, reloc=relocation, jit=True)
 
 
-def linked(parts: Collection[str | bytes | Any], public: Collection[str]) -> Any:
-    """One module from several, as assembly, bitcode or modules, with only ``public`` exposed."""
+def number(value: float) -> str:
+    """A float as LLVM's assembly writes it exactly."""
+    return "0x" + struct.pack(">d", value).hex()
+
+
+def optimised(parts: Collection[str], public: Collection[str]) -> Any:
+    """One optimised module from several in assembly, which exposes the ``public`` functions."""
     machine = _machine()
     whole = binding.parse_assembly("")
     whole.triple, whole.data_layout = machine.triple, str(machine.target_data)
-    for part in parts:
-        if isinstance(part, str | bytes):
-            part = (binding.parse_assembly if isinstance(part, str) else binding.parse_bitcode)(part)
+    for part in map(binding.parse_assembly, parts):
         part.triple, part.data_layout = whole.triple, whole.data_layout
         whole.link_in(part)
-    for value in (*whole.functions, *whole.global_variables):
-        if not value.is_declaration and value.name not in public:
-            value.linkage = "internal"
+    for function in whole.functions:
+        if not function.is_declaration and function.name not in public:
+            function.linkage = "internal"
     whole.verify()
+    options = binding.create_pipeline_tuning_options(speed_level=3)
+    options.loop_vectorization = options.loop_unrolling = options.loop_interleaving = True
+    builder = binding.create_pass_builder(machine, options)
+    builder.getModulePassManager().run(whole, builder)
     return whole
-
-
-def renamed(assembly: str, old: str, new: str, inline: bool) -> Any:
-    """A module in which one function has a new name, and may be marked to be inlined always."""
-    module = binding.parse_assembly(assembly)
-    function = module.get_function(old)
-    function.name = new
-    if inline:
-        function.add_function_attribute("alwaysinline")
-    return module
-
-
-def optimised(module: Any, vectorise: bool = True) -> Any:
-    """Optimise a module in place, and give it back."""
-    options = binding.create_pipeline_tuning_options(speed_level=3 if vectorise else 1)
-    options.loop_vectorization = options.loop_unrolling = options.loop_interleaving = vectorise
-    builder = binding.create_pass_builder(_machine(), options)
-    builder.getModulePassManager().run(module, builder)
-    return module
-
-
-def foreign(module: Any) -> set[str]:
-    """The names that a module needs from outside, apart from LLVM's own."""
-    values = (*module.functions, *module.global_variables)
-    return {v.name for v in values if v.is_declaration and not v.name.startswith("llvm.")}
 
 
 def object_file(module: Any) -> bytes:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import ctypes
 from functools import partial, reduce
-from typing import Any
 
 import numpy as np
 
@@ -21,7 +20,12 @@ from bayesreg.model.priors.layout import Layout
 from bayesreg.model.spec import Spec
 
 _CALL = ctypes.CFUNCTYPE(
-    ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, *[ctypes.c_void_p] * 2, ctypes.c_int64, ctypes.c_void_p
+    ctypes.c_int64,
+    ctypes.c_void_p,
+    ctypes.c_int64,
+    *[ctypes.c_void_p] * 2,
+    ctypes.c_int64,
+    ctypes.c_void_p,
 )
 # Past this many cells, scoring many draws on each block beats one pass for each draw.
 _BATCHED = 250_000
@@ -40,7 +44,7 @@ def _over_draws(kernel: packing.Kernel, theta: np.ndarray) -> np.ndarray:
         np.dot(coef, tile, first)
         if function(table, block, *rest):
             raise MemoryError
-    return totals + ([fields["rest"](each)[0] for each in theta] if fields["rest"] else 0)
+    return totals + ([fields["further"](each)[0] for each in theta] if fields["further"] else 0)
 
 
 def log_likelihood(family: BaseFamily, layout: Layout, rows: Rows, theta: np.ndarray) -> np.ndarray:

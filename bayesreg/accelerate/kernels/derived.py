@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesreg.accelerate.compiler import assembly, library
+from bayesreg.accelerate.compiler import assembly, library, llvm
 from bayesreg.accelerate.compiler.assembly import load, store
 from bayesreg.accelerate.kernels import fractions, interpreted
 from bayesreg.accelerate.records import SIZE
@@ -64,7 +64,7 @@ class _Printer:
         if id(operand) not in self.names and np.ndim(operand):
             self.data.append(operand)
             self._read(operand, "data", len(self.data))
-        return self.names.get(id(operand)) or assembly.number(operand)
+        return self.names.get(id(operand)) or llvm.number(operand)
 
     def add(self, node: Node) -> None:
         """Print one operation."""

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from bayesreg.accelerate.kernels import packing
-from bayesreg.accelerate.records import MARGINAL, SPARSE, Record
+from bayesreg.accelerate.records import Marginal, Record, Sparse
 from bayesreg.data.moments import Moments, r_factor
 from bayesreg.model.grouped_statistics import LevelStatistics
 from bayesreg.model.priors.block import HALF_LOG_2PI
@@ -21,7 +21,7 @@ def _padded(matrix: sparse.csr_array) -> Record:
     at = np.arange(matrix.nnz) + np.repeat(4 * starts[:-1] - matrix.indptr[:-1], lengths)
     places, values = np.zeros(4 * starts[-1], np.uint32), np.zeros(4 * starts[-1])
     places[at], values[at] = matrix.indices, matrix.data
-    return Record.of(SPARSE, rows=len(lengths), starts=starts, places=places, values=values)
+    return Record.of(Sparse, rows=len(lengths), starts=starts, places=places, values=values)
 
 
 def kernel(levels: LevelStatistics, moments: Moments, **indices: Any) -> packing.Kernel:
@@ -58,4 +58,4 @@ def kernel(levels: LevelStatistics, moments: Moments, **indices: Any) -> packing
         "n": moments.n,
         "constant": -moments.n * HALF_LOG_2PI - moments.log_sigma,
     }
-    return packing.kernel_of("marginal", MARGINAL, owner=matrices, **fields, **indices)
+    return packing.kernel_of("marginal", Marginal, owner=matrices, **fields, **indices)

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import ctypes
-from dataclasses import dataclass, replace
-from functools import cache
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -13,13 +12,13 @@ from bayesreg.accelerate import records
 from bayesreg.accelerate.compiler import library
 from bayesreg.accelerate.kernels import derived
 from bayesreg.accelerate.records import SIZE, Record
-from bayesreg.model.families.categorical import Categorical
 from bayesreg.accelerate.taylor.polynomial import Polynomial
 from bayesreg.accelerate.taylor.whitening_basis import WhiteningBasis
 from bayesreg.data.moments import Moments
 from bayesreg.data.rows import Columns, Rows
 from bayesreg.model.families import BaseFamily
 from bayesreg.model.families.binomial import Bernoulli
+from bayesreg.model.families.categorical import Categorical
 from bayesreg.model.priors.block import HALF_LOG_2PI
 from bayesreg.model.priors.layout import Layout
 
@@ -36,21 +35,21 @@ class Kernel(Record):
         return function(self.table.ctypes.data, theta.ctypes.data, gradient.ctypes.data), gradient
 
 
-def kernel_of(routine: str, kind: np.dtype, **fields: Any) -> Kernel:
+def kernel_of(routine: str, kind: type[records.Likelihood], **fields: Any) -> Kernel:
     """Bind the log-likelihood of this name to a record of this ``kind`` with these fields."""
     return Kernel.of(kind, function=library.routine(routine), **fields)
 
 
 def linear(gradient: np.ndarray) -> Kernel:
     """No likelihood, only the given gradient; an empty one gives the prior alone."""
-    return kernel_of("linear", records.LINEAR, size=len(gradient), gradient=gradient)
+    return kernel_of("linear", records.Linear, size=len(gradient), gradient=gradient)
 
 
 def sufficient(indices: np.ndarray, moments: Moments, sigma: int) -> Kernel:
     """The linear model's compiled likelihood, from the R factor of [X y]."""
     r, constant = np.ascontiguousarray(moments.r), -moments.n * HALF_LOG_2PI - moments.log_sigma
     fields = {"width": len(r) - 1, "r": r, "n": moments.n, "constant": constant}
-    return kernel_of("sufficient", records.SUFFICIENT, indices=indices, sigma=sigma, **fields)
+    return kernel_of("sufficient", records.Sufficient, indices=indices, sigma=sigma, **fields)
 
 
 def collapse(rows: Rows) -> Rows:
@@ -98,7 +97,7 @@ def _term(layout: Layout, columns: Columns, predictor: int) -> Record:
         if columns.level is not None:
             indices = start + count * np.arange(fields["width"]) + columns.level[:, None]
             kind, fields["indices"] = records.INDEXED, _tile(indices, np.uint32)
-    return Record.of(records.TERM, kind=kind, values=_tile(columns.values), **fields)
+    return Record.of(records.Term, kind=kind, values=_tile(columns.values), **fields)
 
 
 def _pool(loop: derived.Loop, weights: np.ndarray) -> tuple[derived.Loop, np.ndarray]:
@@ -118,10 +117,10 @@ def _over_blocks(
     data[-1, 0, len(weights) - (len(data) - 1) * SIZE :] = 0
     scalars = np.array(loop.indices, dtype=np.int64)
     empty: dict[str, Any] = dict.fromkeys(("predictors", "term_count", "terms", "constant"), 0)
-    empty |= {"pooled": rest.table if rest else 0, "rest": rest}
+    empty |= {"rest": rest.table if rest else 0, "further": rest}
     fields = empty | fields | {"data": data, "blocks": len(data), "columns": data.shape[1]}
     fields |= {"scalars": scalars, "scalar_count": len(scalars), "size": len(layout.labels)}
-    return kernel_of("rows", records.ROWS, loop=loop.address, owner=loop, **fields)
+    return kernel_of("rows", records.Rows, loop=loop.address, owner=loop, **fields)
 
 
 def by_hand(family: BaseFamily, rows: Rows, slopes: bool) -> derived.Loop | None:
@@ -188,4 +187,4 @@ def cubic(axes: WhiteningBasis, polynomial: Polynomial, exact: Kernel | None) ->
         "tensor": tensor,
         "exact": exact.table if exact else 0,
     }
-    return kernel_of("cubic", records.CUBIC, constant=polynomial.value, owner=exact, **fields)
+    return kernel_of("cubic", records.Cubic, constant=polynomial.value, owner=exact, **fields)

@@ -1,12 +1,19 @@
-"""Loops that serve every model, with counts and widths as data. Numba compiles them once.
+"""Loops that serve every model, with counts and widths as data. They are compiled once.
 
-Only `compiler.library` imports this package, and only when the disk cache lacks its machine code.
-That code must run without Numba, so a routine makes no array and raises no error: it works on
-pointers, and takes its scratch memory from `native.allocate`. A new module of routines is a name
-in the first import below.
+They are C written as Python, in the terms of `compiler.language`, and are never run as Python. A
+new routine that Python calls, or hands to other routines, gets a line in ``REGISTRY``.
 """
 
 from bayesreg.accelerate.routines import blocks, calls, elementary, fractions, loops, marginal
-from bayesreg.accelerate.routines.native import EXPORTS
 
-__all__ = ["EXPORTS", "blocks", "calls", "elementary", "fractions", "loops", "marginal"]
+REGISTRY = (
+    *(calls.many, calls.logp, calls.expand),
+    *(loops.linear, loops.sufficient, loops.rows, loops.over_draws, loops.cubic),
+    marginal.marginal,
+    *(blocks.bernoulli_logit, blocks.bernoulli_logit_value, blocks.bernoulli_logit_weighted),
+    blocks.softmax,
+    *(fractions.beta_terms, fractions.gamma_terms),
+)
+# These are inlined into printed loops, so that those can be vectorised.
+ELEMENTARY = (elementary.exp, elementary.expm1, elementary.expm1_less_x)
+ELEMENTARY += (elementary.log, elementary.log1p)

@@ -7,19 +7,25 @@ ones pay in ``benchmarks/loops.py``, and the softmax takes its number of levels 
 from __future__ import annotations
 
 import math
-from typing import Any
 
-from bayesreg.accelerate.records import SIZE
+from bayesreg.accelerate.compiler.language import (
+    Doubles,
+    any_order,
+    select,
+)
+from bayesreg.accelerate.records import (
+    SIZE,
+)
+from bayesreg.accelerate.routines.arrays import (
+    fill,
+)
 from bayesreg.accelerate.routines.elementary import exp, log, log1p
-from bayesreg.accelerate.routines.native import DOUBLE, DOUBLES, doubles, export, fill, select
-
-_BLOCK = DOUBLE, DOUBLES, DOUBLES, DOUBLES, DOUBLES
 
 
-@export(*_BLOCK)
-def bernoulli_logit(eta: Any, data: Any, scalars: Any, slopes: Any) -> float:
+@any_order
+def bernoulli_logit(eta: Doubles, data: Doubles, scalars: Doubles, slopes: Doubles) -> float:
     """The logistic log-likelihood of rows that weigh 0 or 1; ``eta`` is left as its gradient."""
-    total, odds = 0.0, doubles(eta, SIZE)
+    total, odds = 0.0, eta + SIZE
     # Two short loops outrun one long one.
     for i in range(SIZE):
         odds[i] = exp(-abs(eta[i]))
@@ -45,8 +51,8 @@ def bernoulli_logit(eta: Any, data: Any, scalars: Any, slopes: Any) -> float:
     return total - log1p(excess)
 
 
-@export(*_BLOCK)
-def bernoulli_logit_value(eta: Any, data: Any, scalars: Any, slopes: Any) -> float:
+@any_order
+def bernoulli_logit_value(eta: Doubles, data: Doubles, scalars: Doubles, slopes: Doubles) -> float:
     """The logistic log-likelihood of rows that weigh 0 or 1, without its gradient."""
     total, product = 0.0, 1.0
     for i in range(SIZE):
@@ -57,10 +63,12 @@ def bernoulli_logit_value(eta: Any, data: Any, scalars: Any, slopes: Any) -> flo
     return 0.5 * total - math.log(product)
 
 
-@export(*_BLOCK)
-def bernoulli_logit_weighted(eta: Any, data: Any, scalars: Any, slopes: Any) -> float:
+@any_order
+def bernoulli_logit_weighted(
+    eta: Doubles, data: Doubles, scalars: Doubles, slopes: Doubles
+) -> float:
     """The logistic log-likelihood of rows of any weight; ``eta`` is left as its gradient."""
-    total, odds = 0.0, doubles(eta, SIZE)
+    total, odds = 0.0, eta + SIZE
     for i in range(SIZE):
         odds[i] = exp(-abs(eta[i]))
     for i in range(SIZE):
@@ -71,17 +79,17 @@ def bernoulli_logit_weighted(eta: Any, data: Any, scalars: Any, slopes: Any) -> 
     return total
 
 
-@export(*_BLOCK)
-def softmax(eta: Any, data: Any, scalars: Any, slopes: Any) -> float:
+@any_order
+def softmax(eta: Doubles, data: Doubles, scalars: Doubles, slopes: Doubles) -> float:
     """The categorical log-likelihood; ``eta`` is left as its gradient.
 
     A third column of data has the number of predictors. The first level has none.
     """
-    count, y, total = int(data[2 * SIZE]), doubles(data, SIZE), 0.0
-    top, sums = doubles(eta, count * SIZE), doubles(eta, (count + 1) * SIZE)
+    count, y, total = int(data[2 * SIZE]), data + SIZE, 0.0
+    top, sums = eta + count * SIZE, eta + (count + 1) * SIZE
     fill(top, 0.0, 2 * SIZE)
     for k in range(count):
-        own = doubles(eta, k * SIZE)
+        own = eta + k * SIZE
         for i in range(SIZE):
             top[i] = select(own[i] > top[i], own[i], top[i])
             sums[i] += select(y[i] == k + 1, own[i], 0.0)
@@ -89,7 +97,7 @@ def softmax(eta: Any, data: Any, scalars: Any, slopes: Any) -> float:
         total += data[i] * (sums[i] - top[i])
         sums[i] = exp(-top[i])
     for k in range(count):
-        own = doubles(eta, k * SIZE)
+        own = eta + k * SIZE
         for i in range(SIZE):
             own[i] = exp(own[i] - top[i])
             sums[i] += own[i]
@@ -97,7 +105,7 @@ def softmax(eta: Any, data: Any, scalars: Any, slopes: Any) -> float:
         total -= data[i] * log(sums[i])
         sums[i] = 1.0 / sums[i]
     for k in range(count):
-        own = doubles(eta, k * SIZE)
+        own = eta + k * SIZE
         for i in range(SIZE):
             own[i] = data[i] * (select(y[i] == k + 1, 1.0, 0.0) - own[i] * sums[i])
     return total

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
-from numba import types
-
-from bayesreg.accelerate.routines.native import DOUBLE, DOUBLES, export
+from bayesreg.accelerate.compiler.language import (
+    Doubles,
+)
 
 # A shape of 1e10 needs about this many terms at its mean.
 _MOST_TERMS, _TOLERANCE = 1_000_000, 1e-14
 
 
-@export(types.void, DOUBLES, DOUBLE, DOUBLE, DOUBLE, as_written=True)
-def beta_terms(out: Any, a: float, b: float, x: float) -> None:
+def beta_terms(out: Doubles, a: float, b: float, x: float) -> None:
     """The incomplete beta function's continued fraction (DLMF 8.17.22), for x below the mean.
 
     ``out`` gets the log of x^a (1 - x)^b / (B(a, b) I_x(a, b)), and its derivatives in a and b.
@@ -42,8 +40,7 @@ def beta_terms(out: Any, a: float, b: float, x: float) -> None:
     out[0], out[1], out[2] = math.log(ratio), by_a, by_b
 
 
-@export(types.void, DOUBLES, DOUBLE, DOUBLE, DOUBLE, as_written=True)
-def gamma_terms(out: Any, a: float, x: float, high: float) -> None:
+def gamma_terms(out: Doubles, a: float, x: float, high: float) -> None:
     """The log of x^a exp(-x) / Gamma(a) over a gamma tail probability, and its derivative in a.
 
     They are written to ``out``. The tail is the upper one if ``high``, and otherwise the lower.
@@ -69,5 +66,3 @@ def gamma_terms(out: Any, a: float, x: float, high: float) -> None:
         if not abs(step - 1) + abs(d_a - c_a) > _TOLERANCE:
             break
     out[0], out[1] = math.log(ratio), by_a
-
-

@@ -135,7 +135,11 @@ class CutpointPrior(ConstantPrior):
         constants = np.array([1.0 - self.at_means, self._constant])
         # Each cutpoint's distance from the anchor, as a sum of the gaps between them.
         passed = np.tri(self.size, self.size - 1, -1)
-        return super().data() | {"means": self.means, "constants": constants, "passed": passed - passed[self.anchor]}
+        return super().data() | {
+            "means": self.means,
+            "constants": constants,
+            "passed": passed - passed[self.anchor],
+        }
 
     def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
         """Map unconstrained ``u`` to cutpoints, log prior and log Jacobian."""

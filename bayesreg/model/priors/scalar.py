@@ -221,7 +221,9 @@ class UnivariatePrior(PriorBlock):
     @property
     def tunable(self) -> bool:
         """Whether its density can be traced, as all but a tabulated one and PolyaGamma's can."""
-        return not self.curve and distributions.traceable(self.dist, {*self.arguments, *self.learned})
+        return not self.curve and distributions.traceable(
+            self.dist, {*self.arguments, *self.learned}
+        )
 
     def _traced_logp(self, value: Any, data: dict[str, Any], needed: Any) -> Any:
         """The log density of each entry of ``value``, in `tuned`."""

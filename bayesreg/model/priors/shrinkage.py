@@ -54,7 +54,7 @@ class Shrinkage(Value):
 
     @staticmethod
     def _scale(noise: Any, *hypers: Any) -> Any:
-        """The sd of each standardised slope, in arithmetic that suits NumPy, tracing and PyTensor."""
+        """The sd of each standardised slope, in plain arithmetic, which PyTensor can take too."""
         raise NotImplementedError
 
 
