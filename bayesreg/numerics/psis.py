@@ -143,5 +143,5 @@ def smooth_rows(log_ratios: np.ndarray, r_eff: float) -> tuple[np.ndarray, np.nd
     constant = log_ratios.min(axis=1) > largest - CONSTANT
     for row in np.flatnonzero(constant | np.isnan(k)):
         with np.errstate(all="ignore"):
-            log_weights[row], k[row] = _unsmoothed(log_ratios[row], r_eff)
+            log_weights[row], k[row] = _unsmoothed(log_ratios[row] - largest[row], r_eff)
     return log_weights, k

@@ -1,7 +1,8 @@
-"""Machine code on disk is reused until any source that went into it changes."""
+"""Machine code is compiled once, kept private, and made again whenever it cannot be trusted."""
 
 import os
 import shutil
+import stat
 import subprocess
 import sys
 from pathlib import Path
@@ -9,87 +10,166 @@ from pathlib import Path
 import pytest
 
 import bayesreg as br
+from bayesreg.accelerate.compiler import cache, library, llvm
 
-# A derived loop on one row at eta = 1 gives -exp(1), by the inlined exponential.
-LOOP = """
-import ctypes, numpy as np
-from bayesreg.accelerate.kernels import derived, native
-from bayesreg.model.families import tracing
-eta = tracing.Node()
-body, _ = derived.source(-np.exp(eta), [eta], [], slopes=False)
-loop = native.compiled(derived.function(body), native.BLOCK, as_written=True)
-eta, data = np.ones(derived.SIZE), np.eye(derived.SIZE)[0]
-pointers = [a.ctypes.data_as(ctypes.POINTER(ctypes.c_double)) for a in (eta, data, eta, eta)]
-print(round(loop.ctypes(*pointers), 6), loop.cache_hits)
-"""
-OP = """
-import numpy as np, pytensor, pytensor.tensor as pt
-from bayesreg.accelerate.kernels.fused import FusedLikelihood
-from bayesreg.accelerate.kernels import packing
-theta, order, table, kernel = pt.dvector(), pt.lvector(), pt.lvector(), packing.linear(np.ones(1))
-outputs = FusedLikelihood()(theta, order, table)
-function = pytensor.function([theta, order, table], outputs, mode="NUMBA")
-print(function(np.ones(1), np.zeros(1, dtype=np.int64), kernel.table)[1][0])
-"""
-
-
-def run(code, folder, **variables):
-    done = subprocess.run(
-        [sys.executable, "-c", code],
-        cwd=folder,
-        env=os.environ | variables,
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout.strip()
+ROOT = Path(br.__file__).parents[1]
+DAMAGE = {
+    "empty": lambda content: b"",
+    "cut short": lambda content: content[: len(content) // 2],
+    "zeros": lambda content: bytes(len(content)),
+    "text": lambda content: b"not machine code",
+    "one bit": lambda content: content[:-9] + bytes([content[-9] ^ 1]) + content[-8:],
+}
+posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
 
 
 @pytest.fixture
-def copy(tmp_path):
-    skip = shutil.ignore_patterns("__pycache__")
-    shutil.copytree(Path(br.__file__).parent, tmp_path / "bayesreg", ignore=skip)
-    return tmp_path
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv(cache.VARIABLE, str(tmp_path))
+    return tmp_path / "bayesreg"
 
 
-def edit(file, old, new):
-    assert old in file.read_text()
-    file.write_text(file.read_text().replace(old, new))
+@pytest.mark.skipif(sys.platform != "linux", reason="other platforms have other folders")
+def test_the_cache_is_in_the_usual_folder(tmp_path, monkeypatch):
+    monkeypatch.delenv(cache.VARIABLE, raising=False)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    assert cache.folder() == tmp_path / "bayesreg"
 
 
-def test_an_edit_to_an_inlined_function_changes_the_code_that_runs(copy):
-    assert run(LOOP, copy) == "-2.718282 0"
-    assert run(LOOP, copy) == "-2.718282 1"
-    edit(
-        copy / "bayesreg/accelerate/kernels/elementary.py", "return power, ", "return 2.0 * power, "
-    )
-    assert run(LOOP, copy) == "-5.436564 0"
+@pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
+def test_a_damaged_entry_is_missing(damage, folder):
+    cache.write("key", b"code" * 50)
+    assert cache.read("key") == b"code" * 50
+    (file,) = folder.iterdir()
+    file.write_bytes(damage(file.read_bytes()))
+    assert cache.read("key") is None
 
 
-@pytest.mark.slow
-def test_an_edit_to_an_intrinsic_changes_what_pytensor_runs(copy):
-    flags = {"PYTENSOR_FLAGS": f"base_compiledir={copy / 'cache'}"}
-    assert run(OP, copy, **flags) == "1.0"
-    # Now the op calls nothing, so its gradient stays 0.
-    stub = "call = inlined(lambda address, arrays: 0.0)\n\n\n@intrinsic\ndef select"
-    edit(copy / "bayesreg/accelerate/kernels/native.py", "@intrinsic\ndef select", stub)
-    assert run(OP, copy, **flags) == "0.0"
+def test_an_entry_under_another_keys_name_is_missing(folder):
+    cache.write("one", b"1")
+    cache.write("two", b"2")
+    shutil.copy(cache._path("one"), cache._path("two"))
+    assert (cache.read("one"), cache.read("two")) == (b"1", None)
 
 
-def test_without_the_compiler_exact_fits_work_and_the_rest_is_refused(tmp_path):
-    code = """
-import warnings, bayesreg as br
-warnings.simplefilter("error", br.BayesRegWarning)
-data = br.datasets.load("anes96")
-linear, logistic = br.linear("age ~ educ", data), br.logistic("vote ~ educ", data)
-linear.fit("exact").save("fit.nc")
-print(len(br.load("fit.nc").predict(data)))
-for model, method in ((linear, "nuts"), (logistic, "laplace"), (logistic, "vi")):
-    try:
-        model.fit(method)
-    except br.BayesRegError as error:
-        print(str(error).split()[0])
+@posix
+def test_only_the_owner_can_read_or_write(folder, monkeypatch):
+    folder.mkdir()
+    folder.chmod(0o777)
+    cache.write("key", b"code")
+    (file,) = folder.iterdir()
+    assert [stat.S_IMODE(path.stat().st_mode) for path in (folder, file)] == [0o700, 0o600]
+    file.chmod(0o660)
+    assert cache.read("key") is None
+    cache.write("key", b"code")
+    assert cache.read("key") == b"code"
+    monkeypatch.setattr(os, "geteuid", lambda: file.stat().st_uid + 1)
+    assert cache.read("key") is None
+
+
+def test_the_key_names_the_processor():
+    assert all(part in library._VERSION for part in llvm.processor())
+
+
+START = """
+import sys, numpy as np, pandas as pd, bayesreg as br
+rng = np.random.default_rng(0)
+def table(n, levels):
+    data = pd.DataFrame(rng.normal(size=(n, 4)), columns=["x", "z", "v", "y"])
+    data = data.assign(g=rng.integers(0, levels, n).astype(str), h=rng.choice(list("abc"), n))
+    return data.assign(b=1 * (data.y > 0), count=rng.poisson(3, n))
 """
-    root = str(Path(br.__file__).parents[1])
-    printed = run(code, tmp_path, NUMBA_DISABLE_JIT="1", PYTHONPATH=root)
-    assert printed.split() == ["944", *["NUMBA_DISABLE_JIT"] * 3]
+FIT = """
+fit = br.glm("count ~ x + (1 | g)", table(60, 6), family="poisson").fit()
+print(fit.draws().sum().sum())
+"""
+
+
+def start(code, home, cwd=ROOT):
+    return subprocess.Popen(
+        [sys.executable, "-c", START + code],
+        cwd=cwd,
+        env=os.environ | {cache.VARIABLE: str(home)},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def finish(process):
+    out, err = process.communicate()
+    assert process.returncode == 0, err
+    return out.strip(), err
+
+
+def entries(home):
+    return {file: file.stat().st_mtime_ns for file in (home / "bayesreg").iterdir()}
+
+
+def test_the_draws_are_the_same_whatever_the_state_of_the_cache(tmp_path):
+    racing = [start(FIT, tmp_path) for _ in range(2)]
+    ((expected, _),) = set(map(finish, racing))
+    written = entries(tmp_path)
+    assert finish(start(FIT, tmp_path))[0] == expected
+    assert entries(tmp_path) == written
+
+    whole = {file: file.read_bytes() for file in written}
+    for file, damage in zip(whole, reversed(DAMAGE.values()), strict=False):
+        file.write_bytes(damage(whole[file]))
+    (tmp_path / "file").touch()  # No folder can be made under a file, even by root.
+    damaged, blocked = start(FIT, tmp_path), start(FIT, tmp_path / "file")
+    assert finish(damaged)[0] == expected
+    assert {file: file.read_bytes() for file in entries(tmp_path)} == whole
+    out, err = finish(blocked)
+    assert out == expected
+    assert err.count("cannot be written") == 1
+
+
+FURTHER = """
+import warnings
+from bayesreg.accelerate.compiler import llvm
+warnings.simplefilter("ignore")
+small, large = table(150, 8), table(2500, 60)
+def fit(formula, data=small, **options):
+    br.glm(formula, data, **{"family": "gaussian"} | options).fit(draws=100, tune=100).summary()
+fit("y ~ x + (1 | g)")
+fit("count ~ x", family="poisson")
+llvm.object_file = None
+fit("y ~ x * z * h")
+fit("y ~ x + z + v", small[:8])
+fit("y ~ x + (x + z + v | g) + (1 | g:h) + (x || h)")
+fit("y ~ s(x) + s(z, by=h) + (1 | g)")
+fit("y ~ x + (x | g)", large)
+fit("y ~ x + z + v", priors={"*": br.Horseshoe(expected_nonzero=1)})
+fit("y ~ x", priors={"x": br.Prior("Normal", mu=0, sigma=1), "sigma": br.Prior("HalfFlat")})
+fit("b ~ x + z + v + h", large, family="bernoulli")
+fit("b ~ h + (1 | g)", large, family="bernoulli")
+fit("count ~ x + z + v + h", large, family="poisson")
+fit("count ~ s(x) + (z | g)", family="poisson")
+fit("g ~ x", family="categorical")
+print(sorted({"numba", "pymc", "pytensor", "nutpie", "xarray", "arviz_stats"} & set(sys.modules)))
+import nutpie
+assert nutpie._lib is sys.modules["nutpie._lib"]
+"""
+
+
+def test_further_models_compile_nothing_and_import_no_compiler(tmp_path):
+    assert finish(start(FURTHER, tmp_path))[0] == "[]"
+
+
+EXP = """
+import ctypes
+from bayesreg.accelerate import tape
+kind, x, out = (np.exp, (False,)), np.ones(1), np.zeros(1)
+function = ctypes.CFUNCTYPE(ctypes.c_double, *[ctypes.c_int64] * 5)(tape._compiled((kind,))[kind])
+function(1, out.ctypes.data, x.ctypes.data, 0, 0)
+print(out[0].round(6))
+"""
+
+
+def test_an_upgrade_of_an_inlined_routine_changes_the_code_that_runs(tmp_path):
+    assert finish(start(EXP, tmp_path))[0] == "2.718282"
+    shutil.copytree(ROOT / "bayesreg", tmp_path / "new" / "bayesreg")
+    file = tmp_path / "new/bayesreg/accelerate/routines/elementary.py"
+    file.write_text(file.read_text().replace("_series(r)) * power", "_series(r)) * power * 2.0"))
+    assert finish(start(EXP, tmp_path, tmp_path / "new"))[0] == "5.436564"

@@ -1,11 +1,9 @@
 """NUTS as a user meets it: the plain model, checks, progress, Ctrl-C, caches and fallbacks."""
 
 import os
-import shutil
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -205,43 +203,6 @@ br.linear("age ~ educ", br.datasets.load("anes96")).fit("exact").summary()
 print(sorted({"pymc", "pytensor", "matplotlib", "sklearn", "dask"} & set(sys.modules)))
 """
     assert start(code).communicate()[0] == "[]\n"
-
-
-FIT = "print(model.fit(progress=True).summary().to_json())"
-
-
-@pytest.mark.slow
-def test_two_processes_share_a_cold_cache(tmp_path):
-    env = {"PYTENSOR_FLAGS": f"base_compiledir={tmp_path}", "NUMBA_CACHE_DIR": str(tmp_path / "n")}
-    results = [process.communicate() for process in [start(FIT, **env), start(FIT, **env)]]
-
-    def machine_code():
-        return {file: file.stat().st_mtime_ns for file in (tmp_path / "n").rglob("*.nbc")}
-
-    written = machine_code()
-    results.append(start(FIT, **env).communicate())
-    assert written
-    assert machine_code() == written  # The third process compiled nothing.
-    assert len({out for out, _ in results}) == 1
-    assert "Intercept" in results[0][0]
-
-
-@pytest.mark.slow
-def test_a_cache_that_cannot_be_written(tmp_path, monkeypatch):
-    # No folder can be made under a file, even by root.
-    (tmp_path / "file").touch()
-    blocked = str(tmp_path / "file" / "cache")
-    env = {"HOME": blocked, "NUMBA_CACHE_DIR": blocked, "XDG_CACHE_HOME": blocked}
-    # Numba would otherwise write beside the sources.
-    source, skip = Path(br.__file__).parent, shutil.ignore_patterns("__pycache__")
-    for module in shutil.copytree(source, tmp_path / "bayesreg", ignore=skip).rglob("__init__.py"):
-        module.with_name("__pycache__").touch()
-    monkeypatch.chdir(tmp_path)
-    out, err = start(FIT, **env).communicate()
-    monkeypatch.undo()
-    assert not list(tmp_path.rglob("*.nbi"))
-    assert "cannot be written" in err
-    assert out == start(FIT).communicate()[0]
 
 
 def test_many_nearly_gaussian_coordinates_keep_their_skew():
