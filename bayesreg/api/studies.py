@@ -164,9 +164,9 @@ def compare(
             raise BayesRegError(f"{option}= goes with by={owner!r}, not with by={by!r}.")
     with stage("Comparing the fits", progress=progress):
         if by == "loo":
-            table = comparison.by_loo(posteriors, refit, progress)
+            table = comparison.by_loo(posteriors, refit)
         elif by == "kfold":
-            table = comparison.by_kfold(posteriors, 10 if k is None else k, groups, seed, progress)
+            table = comparison.by_kfold(posteriors, 10 if k is None else k, groups, seed)
         elif by == "evidence":
             table = comparison.by_evidence(posteriors)
         elif data is None:
@@ -269,5 +269,5 @@ def asymptotics(
         hint = " Pass fit.model." if isinstance(model, Fit) else ""
         raise BayesRegError(f"asymptotics takes a Model; got a {type(model).__name__}.{hint}")
     with stage("Growing the sample", progress=progress):
-        table = large_samples.study(model._spec, sizes, seed, progress)
+        table = large_samples.study(model._spec, sizes, seed)
     return _as_study(Asymptotics, table, verdict=large_samples.verdict(table))

@@ -41,7 +41,7 @@ class Workflow:
             for weighted rows, pass it the result's ``as_repeats()``.
         """
         with stage("Scoring by leave-one-out", progress=progress):
-            return loo.loo(self._posterior, refit, progress)
+            return loo.loo(self._posterior, refit)
 
     def kfold(
         self, k: int = 10, *, groups: Any = None, seed: int = 0, progress: bool | None = None
@@ -70,7 +70,7 @@ class Workflow:
             ``units``, ``df`` and ``as_repeats()`` are as in `loo`.
         """
         with stage("Cross-validating", progress=progress):
-            return kfold.kfold(self._posterior, k, groups, seed, progress)
+            return kfold.kfold(self._posterior, k, groups, seed)
 
     @stage("Computing R2")
     def r2(self, *, prob: float = 0.9, data: Any = None) -> pd.Series:

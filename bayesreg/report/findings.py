@@ -186,13 +186,12 @@ def gather(
     prob: float = PROB,
     checks: Mapping[str, Any] | None = None,
     suggest: bool = False,
-    progress: bool | None = None,
 ) -> Findings:
     """Run every analysis that a report shows on one fit: estimates, effects, checks and scores.
 
     Each result is kept with its warnings, or the reason why there is none. ``test`` holds any
     held-out rows, and ``checks`` keywords of ``fit.ppc``. ``suggest`` also fits candidate better
-    models, with ``progress`` shown.
+    models.
     """
     model = fit.model
     summary = fit.summary(prob=prob)
@@ -255,6 +254,6 @@ def gather(
         elbo=attempt(fit.elbo) if bounded else Outcome(),
         sensitivity=row_by_row("sensitivity", fit.sensitivity),
         influence=row_by_row("influence", partial(fit.influence, n=5), unsmoothed),
-        suggestions=attempt(fit.suggest, progress=progress) if suggest else Outcome(),
+        suggestions=attempt(fit.suggest) if suggest else Outcome(),
         **optional,
     )

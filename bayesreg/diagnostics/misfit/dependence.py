@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse, special
 
+from bayesreg.base.progress import stage
 from bayesreg.data.rows import MU
 from bayesreg.diagnostics.misfit.finding import (
     NARROW,
@@ -207,6 +208,7 @@ class _Search:
         return found
 
 
+@stage("Seeking clusters")
 def search(
     model: PenalisedFit,
     groupings: Groupings,

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bayesreg.base.progress import stage
 from bayesreg.base import threads
 from bayesreg.data.formulas.algebra import Source
 from bayesreg.data.formulas.specials import spelling
@@ -276,6 +277,7 @@ def _test_each(
     return {suspect: trials[suspect] for suspect in wanted}
 
 
+@stage("Seeking bends and interactions")
 def search(
     base: PenalisedFit, wanted: list[Suspect], inflation: Inflation | None = None
 ) -> tuple[list[Finding], Corrections]:

@@ -157,7 +157,7 @@ def _table_of_scores(
     return table
 
 
-def by_loo(posteriors: Posteriors, refit: bool, progress: bool | None) -> pd.DataFrame:
+def by_loo(posteriors: Posteriors, refit: bool) -> pd.DataFrame:
     """Rank fits by their leave-one-out log scores."""
     independent = kfold.training_units(_training_specs(posteriors))
     check_flag("refit", refit)
@@ -166,7 +166,7 @@ def by_loo(posteriors: Posteriors, refit: bool, progress: bool | None) -> pd.Dat
         """One model's leave-one-out scores: refitted where PSIS failed, or with a warning."""
         pointwise = loo.pointwise(posterior, posterior.spec.training)
         if refit:
-            return loo.refitted(posterior, pointwise, progress, f"Model {name!r}: ")[0]
+            return loo.refitted(posterior, pointwise, f"Model {name!r}: ")[0]
         if pointwise.failed.any():
             warn(
                 f"Model {name!r}: {loo.high_k(posterior, pointwise.failed)}, so its LOO is "
@@ -189,9 +189,7 @@ def by_loo(posteriors: Posteriors, refit: bool, progress: bool | None) -> pd.Dat
     return table
 
 
-def by_kfold(
-    posteriors: Posteriors, k: int, groups: Any, seed: int, progress: bool | None
-) -> pd.DataFrame:
+def by_kfold(posteriors: Posteriors, k: int, groups: Any, seed: int) -> pd.DataFrame:
     """Rank fits by their log scores in cross-validation on the same folds."""
     specs = _training_specs(posteriors)
     # A loaded fit keeps only the columns of its own formula.
@@ -200,9 +198,7 @@ def by_kfold(
     independent = kfold.training_units(specs, whole)
     scored = _for_each_model(
         posteriors,
-        lambda name, p: kfold.cross_validate(
-            p, independent, k, whole, seed, progress, f"Model {name!r}: "
-        ),
+        lambda name, p: kfold.cross_validate(p, independent, k, whole, seed, f"Model {name!r}: "),
     ).values()
     of_entries = next(iter(scored)).units
     elpd = np.array([each.elpd for each in scored])

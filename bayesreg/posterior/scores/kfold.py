@@ -10,7 +10,7 @@ import numpy as np
 
 from bayesreg.base.errors import BayesRegError, EstimateWarning, listing, warn
 from bayesreg.base.limits import FOLDS, check_size
-from bayesreg.base.progress import progress_bar
+from bayesreg.base.progress import stage
 from bayesreg.data.units import Grouping, Units
 from bayesreg.inference import check_seed
 from bayesreg.inference.posterior import Posterior
@@ -82,7 +82,6 @@ def cross_validate(
     k: int,
     groups: Grouping | None,
     seed: int,
-    progress: bool | None,
     prefix: str = "",
 ) -> HeldOut:
     """Refit without each of ``k`` folds in turn, and score it. ``prefix`` opens each warning."""
@@ -93,13 +92,13 @@ def cross_validate(
     index = posterior.spec.training.index
     # Added draw by draw, which is right whether or not the refits' errors are independent.
     influence = np.zeros(len(posterior.flat))
-    with progress_bar("Cross-validating", k, progress) as update:
+    with stage("Cross-validating", k) as progress:
         for fold, held in enumerate(folds):
             at = np.flatnonzero(held)
             scored = refits.score(held, f"fold {fold}")[1]
             parts.append((at, np.full(len(at), fold), held[at], scored.pointwise, scored.effective))
             influence += scored.influence.ravel()
-            update(fold + 1)
+            progress.update(fold + 1)
     row, fold_of, counts, elpd, effective = map(np.concatenate, zip(*parts, strict=True))
     failed = refits.announce(prefix)
     thin = np.unique(row[effective < _FEWEST_DRAWS])
@@ -120,14 +119,14 @@ def in_sample(posterior: Posterior) -> np.ndarray:
     return predictive_of(posterior).log_density(posterior.spec.training, corrected=True).pointwise
 
 
-def kfold(posterior: Posterior, k: int, groups: Any, seed: int, progress: bool | None) -> Any:
+def kfold(posterior: Posterior, k: int, groups: Any, seed: int) -> Any:
     """Cross-validate a fit on ``k`` folds, and return ArviZ's result. See `Fit.kfold`."""
     from bayesreg.posterior.scores.elpd import KFold
 
     rows = posterior.spec.training
     whole = held_out_groups(posterior.spec, groups)
     independent = training_units([posterior.spec], whole)
-    scored = cross_validate(posterior, independent, k, whole, seed, progress)
+    scored = cross_validate(posterior, independent, k, whole, seed)
     elpd = np.bincount(scored.row, scored.elpd * scored.units.weights) / independent.weights
     penalty = in_sample(posterior) - elpd
     unsplit = len(scored.row) == len(rows)

@@ -15,7 +15,7 @@ from scipy import linalg
 
 from bayesreg import inference
 from bayesreg.base.errors import BayesRegError, ConvergenceWarning, check_count, warn
-from bayesreg.base.progress import progress_bar
+from bayesreg.base.progress import stage
 from bayesreg.inference import exact, importance
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model import units
@@ -131,7 +131,7 @@ def _fit_and_measure(spec: Spec, seed: int, measures: dict[str, Any], notes: lis
     measures |= {"laplace_shift": shift, "pareto_k": laplace.diagnostics.pareto_k, "ok": ok}
 
 
-def study(spec: Spec, sizes: Any, seed: int, progress: bool | None) -> pd.DataFrame:
+def study(spec: Spec, sizes: Any, seed: int) -> pd.DataFrame:
     """Tabulate the distance from the large-sample limit on nested random subsets of the rows.
 
     All keep the priors of the whole model, and are accelerated only if it is.
@@ -150,7 +150,7 @@ def study(spec: Spec, sizes: Any, seed: int, progress: bool | None) -> pd.DataFr
     counts = np.zeros(len(spec.training))
     rows = []
     notes = {}
-    with progress_bar("Growing the sample", sum(chosen), progress) as update:
+    with stage("Growing the sample", sum(chosen)) as progress:
         for done, (size, added) in enumerate(zip(chosen, additions, strict=True), 1):
             counts = counts + added
             reasons = list[str]()
@@ -162,7 +162,7 @@ def study(spec: Spec, sizes: Any, seed: int, progress: bool | None) -> pd.DataFr
                 reasons.append(str(refusal).rstrip("."))
             if reasons:
                 notes[size] = "; ".join(reasons)
-            update(sum(chosen[:done]))
+            progress.update(sum(chosen[:done]))
     table = pd.DataFrame(rows, pd.Index(chosen, name="size"), MEASURES, dtype=float)
     table["laplace_ok"] = [bool(row.get("ok")) for row in rows]
     table.attrs = {"notes": notes, "rows": total}

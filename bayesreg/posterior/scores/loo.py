@@ -24,7 +24,7 @@ from bayesreg.base.errors import (
     listing,
     warn,
 )
-from bayesreg.base.progress import progress_bar, wanted
+from bayesreg.base.progress import stage
 from bayesreg.base.results import Estimate
 from bayesreg.data.rows import Rows
 from bayesreg.inference import importance
@@ -288,9 +288,7 @@ def _evidence_or_none(posterior: Posterior) -> Estimate | None:
             return None
 
 
-def refitted(
-    posterior: Posterior, scored: Pointwise, progress: bool | None, prefix: str = ""
-) -> tuple[Pointwise, bool]:
+def refitted(posterior: Posterior, scored: Pointwise, prefix: str = "") -> tuple[Pointwise, bool]:
     """Replace the scores on which PSIS failed by those of refits without each row.
 
     Returns the scores, and whether doubt remains. ``prefix`` opens each warning.
@@ -304,9 +302,7 @@ def refitted(
     influence = scored.influence.copy()
     shared = 0.0
     own = 0.0
-    with progress_bar(
-        "Refitting", len(positions), wanted(progress) and bool(len(positions))
-    ) as bar:
+    with stage("Refitting", len(positions)) as progress:
         for done, at in enumerate(positions, 1):
             what = f"row {listing([rows.index[at]])}"
             refit, density = refits.score(1.0 * (np.arange(len(rows)) == at), what)
@@ -328,7 +324,7 @@ def refitted(
             influence += rows.counts[at] * moved.ravel()
             if effective < _FEWEST_DRAWS:
                 noisy.append(at)
-            bar(done)
+            progress.update(done)
     if noisy:
         warn(
             f"{prefix}Even after refitting, the scores of the rows {listing(rows.index[noisy], 5)} "
@@ -398,18 +394,17 @@ def total(posterior: Posterior) -> Total:
     )
 
 
-def loo(posterior: Posterior, refit: bool = False, progress: bool | None = False) -> Any:
+def loo(posterior: Posterior, refit: bool = False) -> Any:
     """ArviZ's LOO result for the training rows, with a warning if some Pareto k stays too high."""
     from bayesreg.posterior.scores.elpd import Loo
 
     posterior.spec.refuse_survey(_NAME)
     rows = posterior.spec.training
     check_flag("refit", refit)
-    progress = wanted(progress)
     scored = first = pointwise(posterior, rows)
     doubtful = bool(first.failed.any())
     if refit:
-        scored, doubtful = refitted(posterior, first, progress)
+        scored, doubtful = refitted(posterior, first)
     elif doubtful:
         _warn_of_high_k(posterior, scored.failed)
     independent = units.of_training_rows(posterior.spec)
