@@ -207,10 +207,11 @@ class Stage:
         return staged
 
     def methods[C: type](self, cls: C) -> C:
-        """Decorate each public method of a class, those that it inherits included."""
-        for name in dir(cls):
-            if not name.startswith("_") and isinstance(method := getattr(cls, name), FunctionType):
-                setattr(cls, name, self(method))
+        """Decorate each public method of a class and of its mixins, where it is defined."""
+        for owner in cls.__mro__:
+            for name, method in list(vars(owner).items()):
+                if not name.startswith("_") and isinstance(method, FunctionType):
+                    setattr(owner, name, self(method))
         return cls
 
 

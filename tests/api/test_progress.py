@@ -69,7 +69,8 @@ def test_false_silences_everything_beneath_it_in_any_thread(attach):
     work = stage("Sampling", progress=True)(abs)
     with stage("Fitting", progress=False):
         assert threads.parallel_map(work, [-1, -2]) == [1, 2]
-        assert threads.in_background(work, -3).result() == 3
+        with threads.background() as start:
+            assert start(lambda: work(-3)).result() == 3
     assert not terminal.getvalue()
 
 
@@ -137,6 +138,10 @@ def test_public_calls_name_their_stages(attach, tmp_path):
         "Loading",
     ):
         assert word in terminal.getvalue()
+    plots = fit.plot
+    terminal = attach()
+    plots.forest()
+    assert "Plotting" in terminal.getvalue()
     shown = terminal.getvalue()
     fit.model.fit("exact", progress=False).kfold(2, progress=False)
     assert terminal.getvalue() == shown

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesreg.base.progress import stage
 from bayesreg.base import threads
+from bayesreg.base.progress import stage
 from bayesreg.data.formulas.algebra import Source
 from bayesreg.data.formulas.specials import spelling
 from bayesreg.diagnostics.misfit import directions, screening, variables
