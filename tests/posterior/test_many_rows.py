@@ -81,7 +81,7 @@ def test_subgroups_in_one_pass_equal_each_alone(monkeypatch, formula, family, gr
     for ask in (fit.effect_draws, fit.average_draws):
         with monkeypatch.context() as patch:
             # Subgroups then start and end within blocks, and span the threads' pieces.
-            patch.setattr(rows, "BLOCK_CELLS", 24)
+            patch.setattr(rows, "BLOCK_CELLS", 12)
             patch.setattr(predictor, "BLOCK_CELLS", 18)
             together = ask(data=data, by="cell", **options)
         for cell, own in data.groupby("cell"):

@@ -122,6 +122,11 @@ class Number(Kind):
         """The parameter, if any, whose group effects make the population mean of y infinite."""
         return None if self.family.mu_is_mean else mean.diverging(values, sds)
 
+    @property
+    def has_smooth_mean(self) -> bool:
+        """Whether E[y] has no kink or jump in any parameter, so that it can be interpolated."""
+        return self.family.smooth
+
     def average_at_shifts(
         self, average: Callable[[np.ndarray], np.ndarray], shifts: np.ndarray
     ) -> np.ndarray:
@@ -131,7 +136,7 @@ class Number(Kind):
         draw, a smooth mean is interpolated between Chebyshev nodes, so that the cost stops growing
         with the number of shifts.
         """
-        if len(shifts) < 1.5 * _NODES or not self.family.smooth or self.mean_shape:
+        if len(shifts) < 1.5 * _NODES or not self.has_smooth_mean or self.mean_shape:
             return average(shifts)
         middle = (shifts.max(axis=0) + shifts.min(axis=0)) / 2
         half = np.ptp(shifts, axis=0) / 2

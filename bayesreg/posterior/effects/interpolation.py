@@ -36,7 +36,7 @@ def _shared_parameters(averager: Averager) -> np.ndarray | None:
     spec = averager.spec
     layout = spec.layout
     shared = np.setdiff1d(np.arange(len(layout.labels)), layout.indices("effect"))
-    smooth = spec.accelerated and layout.additive and spec.family.smooth
+    smooth = spec.accelerated and layout.additive and spec.response.has_smooth_mean
     if not smooth or averager.is_quick or averager.query.sampling or len(shared) > _MOST_PARAMETERS:
         return None
     if len(averager.rows) < FEWEST_ROWS or averager.predictor.present(averager.rows).groups:

@@ -81,7 +81,7 @@ class Subgroups:
             nonlocal total
             first, last = self.codes[piece.index[[0, -1]]]
             own: Any = None
-            for block in predictor.blocks(piece):
+            for block in predictor.blocks(piece, doubled=True):
                 codes = self.codes[block.index]
                 edges = [0, *np.flatnonzero(codes[1:] != codes[:-1]) + 1, len(codes)]
                 runs = Runs(block.counts, [slice(*ends) for ends in pairwise(edges)])

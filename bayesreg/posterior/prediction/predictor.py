@@ -98,10 +98,14 @@ class Predictor:
         if lookups > self.theta.shape[1] / 4:
             self._gathered = np.asfortranarray(self._gathered)
 
-    def blocks(self, rows: Rows) -> Iterator[Rows]:
-        """Split ``rows`` so that no array of rows by draws is large."""
+    def blocks(self, rows: Rows, doubled: bool = False) -> Iterator[Rows]:
+        """Split ``rows`` so that no array of rows by draws is large.
+
+        Threads that take many short steps on each block wait less for each other if it is
+        ``doubled`` in size.
+        """
         self._arrange_for(rows)
-        return rows.blocks(len(self.theta))
+        return rows.blocks(len(self.theta) // (2 if doubled else 1))
 
     def map_pieces[T](self, function: Callable[[Rows], T], rows: Rows) -> list[T]:
         """Apply a function to pieces of the rows on all cores, and list the results in order."""

@@ -230,7 +230,7 @@ def _of_ordinary_rows(posterior: Posterior, rows: Rows) -> tuple[np.ndarray, ...
         with np.errstate(all="ignore"):
             table[:, shared], influence = joined(
                 predictor.map_pieces(
-                    lambda piece: joined(map(of_block, predictor.blocks(piece))),
+                    lambda piece: joined(map(of_block, predictor.blocks(piece, doubled=True))),
                     rows_where(rows, shared),
                 )
             )
