@@ -206,7 +206,7 @@ class Model(Card):
         -------
         Fit
         """
-        options |= {"draws": draws, "chains": chains, "seed": seed, "progress": progress}
+        options |= {"draws": draws, "chains": chains, "seed": seed}
         spec = self._spec.with_acceleration(accelerate)
         with stage("Fitting", progress=progress):
             if self.design_based:

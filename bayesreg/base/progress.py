@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from types import FunctionType
-from typing import Any, TextIO
+from typing import TextIO
 
 from bayesreg.base.errors import BayesRegError, printable
 
@@ -42,7 +42,7 @@ def _in_terminal() -> bool:
         return False
 
 
-def wanted(progress: bool | None) -> bool:
+def _wanted(progress: bool | None) -> bool:
     """Whether to show progress. ``progress=None`` means only in a terminal or a notebook."""
     if progress is None:
         return _in_notebook() or _in_terminal()
@@ -165,7 +165,7 @@ class Stage:
             self._silenced |= parent._silenced
             self._line = None if self._silenced else parent._line
         decides = parent is None or self._progress is not None
-        if decides and wanted(self._progress) and not (self._silenced or self.shown):
+        if decides and _wanted(self._progress) and not (self._silenced or self.shown):
             self._line = _Line(at_once=bool(self._progress))
             self._owns_line = True
         try:
@@ -232,10 +232,3 @@ def cleared() -> Iterator[None]:
         for line in _ON_SCREEN:
             line.overwrite("")
         yield
-
-
-@contextmanager
-def progress_bar(label: str, total: float | None, progress: Any) -> Iterator[Callable[..., None]]:
-    """A `stage` that yields its ``update``. The public call has already acted on ``progress``."""
-    with stage(label, total) as current:
-        yield current.update

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from bayesreg.base.errors import check_choice, check_flag, check_known
-from bayesreg.base.progress import wanted
 from bayesreg.base.threads import single_threaded
 from bayesreg.inference.options import check_precision, check_seed, sizes
 from bayesreg.inference.plan import Route
@@ -32,7 +31,7 @@ def planned(spec: Spec, method: str, options: dict[str, Any]) -> Route:
     """Check a method's name and options, and return the plan of speed-ups that the fit will use."""
     check_choice("method", method, REGISTRY)
     valid = [name for name in inspect.signature(_fit_of(method)).parameters if name != "spec"]
-    check_known(f"option for method={method!r},", options, [*valid, "accelerate"])
+    check_known(f"option for method={method!r},", options, [*valid, "progress", "accelerate"])
     sampler = options.get("sampler")
     compress = options.get("compress", True)
     check_choice("sampler", sampler, (None, "pymc", "nutpie", "numpyro"))
@@ -53,7 +52,6 @@ def run(
     draws: int = 1000,
     chains: int = 4,
     seed: int = 0,
-    progress: bool | None = False,
     **options: Any,
 ) -> Posterior:
     """Fit by ``method``. Failed checks are in the result, and no warning is given of them.
@@ -65,9 +63,8 @@ def run(
     options = {k: v.item() if isinstance(v, np.generic) else v for k, v in options.items()}
     options |= sizes(spec, draws, chains, options) | {"seed": check_seed(seed)}
     check_precision(spec, method)
-    progress = wanted(progress)
     route.require_few_passes()
     own = options | {"seed": fingerprint.stream(spec, options["seed"])}
     if not spec.accelerated:
         options["accelerate"] = False
-    return replace(_fit_of(method)(spec, progress=progress, **own), options=options)
+    return replace(_fit_of(method)(spec, **own), options=options)

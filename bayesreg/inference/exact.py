@@ -42,7 +42,7 @@ def obstacle(spec: Spec) -> str | None:
 
 
 @stage("Drawing from the exact posterior")
-def fit(spec: Spec, *, draws: int, chains: int, seed: int, progress: bool | None) -> Posterior:
+def fit(spec: Spec, *, draws: int, chains: int, seed: int) -> Posterior:
     """Draw sigma from its marginal posterior, then the coefficients given it."""
     if reason := obstacle(spec):
         others = "'nuts' or 'vi'" if spec.hierarchical else "'nuts', 'laplace' or 'vi'"
@@ -100,9 +100,7 @@ def fit(spec: Spec, *, draws: int, chains: int, seed: int, progress: bool | None
 
 def closed_form(posterior: Posterior) -> Mixture:
     """The posterior of a conjugate model, whichever method fitted it."""
-    mixture = (
-        posterior.mixture or fit(posterior.spec, draws=10, chains=1, seed=0, progress=False).mixture
-    )
+    mixture = posterior.mixture or fit(posterior.spec, draws=10, chains=1, seed=0).mixture
     assert mixture is not None
     return mixture
 

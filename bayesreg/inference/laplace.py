@@ -66,7 +66,6 @@ def fit(
     draws: int,
     chains: int,
     seed: int,
-    progress: bool | None,
     resample: bool = False,
     check_draws: int | None = None,
 ) -> Posterior:

@@ -32,7 +32,6 @@ def fit(
     draws: int,
     chains: int,
     seed: int,
-    progress: bool | None,
     tune: int | None = None,
     target_accept: float | None = None,
     cores: int | None = None,

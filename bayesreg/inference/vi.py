@@ -112,7 +112,6 @@ def fit(
     draws: int,
     chains: int,
     seed: int,
-    progress: bool | None,
     approximation: str = "fullrank",
     resample: bool = False,
     max_iterations: int = 1000,

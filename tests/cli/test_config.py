@@ -161,5 +161,5 @@ def test_keys_keep_up_with_the_library():
     assert set(sections.SECTIONS["fit"]) == set(config.FIT).union(*config.METHODS.values())
     assert set(config.METHODS) == set(inference.REGISTRY)
     for method, module in inference.REGISTRY.items():
-        own = keywords(importlib.import_module(module).fit) - {"spec", "progress", *config.FIT}
+        own = keywords(importlib.import_module(module).fit) - {"spec", *config.FIT}
         assert set(config.METHODS[method]) == own

@@ -15,7 +15,7 @@ from bayesreg.model.priors import distributions
 from bayesreg.model.priors.block import PriorBlock
 from bayesreg.posterior.scores import prior_scores
 
-DRAWS = {"draws": 500, "chains": 1, "seed": 0, "progress": False}
+DRAWS = {"draws": 500, "chains": 1, "seed": 0}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
