@@ -53,6 +53,7 @@ def density(values: np.ndarray, sd: float, reflect: bool) -> tuple[np.ndarray, n
     margin = 0.0 if reflect else max(values.std(), 3 * sd)
     low = values.min() - margin
     shares, width = _binned(values, low, values.max() + margin)
+    sd = max(sd, width)  # A narrower kernel would only show the bins.
     reach = min(int(np.ceil(4 * sd / width)), _BINS)
     kernel = np.exp(-((np.arange(-reach, reach + 1) * width / sd) ** 2) / 2)
     padded = np.pad(shares, reach, "symmetric") if reflect else np.pad(shares, reach)

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 _ROWS, _REPLICATES, _CURVES, _BARS, _ACROSS = 10_000, 400, 30, 40, 3
 
 _BAND_POINTS = 250
+_FEW_PREDICTIONS = 10
 _DOTS: Style = {"color": "black", "marker": ".", "linestyle": ""}
 _BAND: Style = {"color": "C0", "alpha": 0.25}
 _SHARE_DOTS: Style = {"color": "black", "marker": "o", "markersize": 4, "linestyle": ""}
@@ -181,18 +182,23 @@ class PredictivePlots(SurvivalPlots):
         labels = place % trials[at] < everything.response[at]
         rows = replace(everything.take(at), weights=None)
         p = self._simulate(rows, "mean", 2 * _REPLICATES, seed)
-        predicted = p.mean(axis=0)
-        # Ties are broken at random, since a table is often sorted by its labels.
-        order = np.lexsort((rng.random(len(at)), predicted.round(12)))
-        x = predicted[order]
+        x, tie, sizes = np.unique(p.mean(axis=0).round(12), return_inverse=True, return_counts=True)
+
+        def curve(events: np.ndarray) -> np.ndarray:
+            """The isotonic fit to some labels at each of ``x``. Equal predictions are pooled."""
+            return isotonic_regression(np.bincount(tie, events) / sizes, weights=sizes).x
+
         # The band needs no more points than the figure has pixels.
         even = np.searchsorted(x, np.linspace(x[0], x[-1], _BAND_POINTS)).clip(max=len(x) - 1)
         shown = np.union1d(even, thinned(np.arange(len(x)), _BAND_POINTS))
-        curves = [isotonic_regression(rng.random(len(x)) < own[order]).x[shown] for own in p]
+        band = central_band([curve(rng.random(len(own)) < own)[shown] for own in p], prob)
         figure, (ax,) = canvas.blank((5.5, 4.8))
-        ax.fill_between(x[shown], *central_band(curves, prob), lw=0, label="interval", **_BAND)
+        ax.fill_between(x[shown], *band, lw=0, label="interval", **_BAND)
+        if few := len(x) <= _FEW_PREDICTIONS:  # A lone one would otherwise show nothing.
+            ax.vlines(x, *band, linewidth=5, **_BAND)
         ax.plot(x[[0, -1]], x[[0, -1]], "--", color="0.3", label="calibrated")
-        ax.plot(x, isotonic_regression(labels[order]).x, label="observed", **OBSERVED)
+        observed = np.repeat([x, curve(labels)], sizes, axis=1)
+        ax.plot(*observed, marker="." if few else "", label="observed", **OBSERVED)
         name = response_label(spec, "{outcome}")
         ax.set(xlabel=f"predicted P({name})", ylabel="observed share (isotonic fit)")
         canvas.legend(figure, {"observed": OBSERVED, f"{percent(prob)} band if calibrated": _BAND})

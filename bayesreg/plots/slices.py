@@ -56,8 +56,12 @@ def has_levels(spec: Spec, column: pd.Series) -> bool:
 
 def _quantile(column: pd.Series, counts: np.ndarray, share: Any) -> Any:
     """The observed values at the quantiles ``share`` of a column whose rows have ``counts``."""
-    weights = counts if np.ptp(counts) else None  # With weights, NumPy sorts the whole column.
-    return np.quantile(column.to_numpy(), share, method="inverted_cdf", weights=weights)[()]
+    values = column.to_numpy()
+    if np.ptp(counts):
+        return np.quantile(values, share, method="inverted_cdf", weights=counts)[()]
+    # NumPy's quantile selects several ranks at once, which takes ten times as long as one.
+    rank = np.ceil(np.multiply(share, len(values))).astype(int) - 1
+    return np.partition(values, rank)[rank]
 
 
 def _typical_value(spec: Spec, column: pd.Series, counts: np.ndarray) -> Any:

@@ -258,6 +258,13 @@ def test_calibration_sets_held_out_labels_against_their_own_predictions(logistic
     assert np.ptp(curve(test.assign(vote=1 - test.vote))[1][15:-15]) < 0.05
 
 
+def test_calibration_pools_equal_predictions(anes):
+    table = anes.assign(right=anes.PID > 3).sort_values("vote")
+    figure = br.logistic("vote ~ right", table).fit("laplace", draws=250).plot.calibration()
+    shares = np.unique(drawn(figure.axes[0], "observed")[0].get_ydata())
+    np.testing.assert_allclose(shares, table.groupby("right").vote.mean())
+
+
 def test_prior_predictive_follows_the_prior(data):
     priors = {"Intercept": br.Prior("Normal", mu=2, sigma=0.01)}
     figure = br.linear("y ~ 1", data, priors=priors, sigma=0.5).plot.prior_predictive(draws=7)

@@ -9,12 +9,14 @@ from __future__ import annotations
 import numpy as np
 
 from bayesreg.accelerate.taylor.cubature import Cubature
+from bayesreg.base import allocator
 from bayesreg.data.rows import Rows
 from bayesreg.model.families import links
 
 # The largest float32 below 256, so that a probability of 1 still fits in a byte.
 _SCALE = np.nextafter(np.float32(256), np.float32(0))
-_CELLS = 1 << 18
+# Each NumPy call waits for the interpreter while a report draws, so few long calls are best.
+_CELLS = 1 << 20
 # A byte holds the count of events in this many rows.
 _MOST_ROWS = 255
 
@@ -36,6 +38,7 @@ def _outcomes(p: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 def count(cubature: Cubature, rows: Rows, rng: np.random.Generator) -> np.ndarray:
     """The number of simulated events among the rows, for each draw."""
+    allocator.keep_freed_blocks()
     axes = cubature.axes
     (centre,) = axes.predictors(rows)
     (unit,), (sd,) = axes.directions(rows)
