@@ -19,7 +19,7 @@ from bayesreg.cli.config import Config, Job
 from bayesreg.report import document
 from bayesreg.report.blocks import Picture
 from bayesreg.report.findings import gather
-from bayesreg.storage.container import replacing
+from bayesreg.storage.files import replacing
 
 FAILED_CHECK = 3
 

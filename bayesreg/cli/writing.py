@@ -16,7 +16,7 @@ import pandas as pd
 
 from bayesreg.base.errors import BayesRegError, printable
 from bayesreg.base.progress import cleared
-from bayesreg.storage.container import replacing
+from bayesreg.storage.files import replacing
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 # A signed number, or a lone sign, starts the same way but computes nothing.

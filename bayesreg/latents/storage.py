@@ -16,6 +16,7 @@ from bayesreg.latents.network import Weights
 from bayesreg.latents.spec import Spec
 from bayesreg.latents.training import HISTORY
 from bayesreg.storage import container, schema
+from bayesreg.storage.files import FilePath
 
 
 class Rows(NamedTuple):
@@ -38,7 +39,7 @@ class Learned:
     options: dict[str, Any]
 
 
-def write(path: container.FilePath, spec: Spec, rows: Rows | None, learned: Learned) -> None:
+def write(path: FilePath, spec: Spec, rows: Rows | None, learned: Learned) -> None:
     """Write a latent fit as a netCDF tree of arrays with a JSON description."""
     weights = {
         name: ([f"{name}_dim{k}" for k in range(array.ndim)], array)

@@ -46,7 +46,7 @@ def write(
     from bayesreg.inference.posterior import Posterior
     from bayesreg.report import document, findings
     from bayesreg.report.pictures import Pictures
-    from bayesreg.storage.container import replacing
+    from bayesreg.storage.files import replacing
 
     # Fit.report calls this, so Fit itself cannot be imported here.
     if not isinstance(getattr(fit, "_posterior", None), Posterior):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -69,6 +70,9 @@ class Pictures:
         shareable = model.in_memory and not self._spec.recipe.functions
         if not shareable or (model.n_rows or 0) < FEWEST_ROWS_AHEAD:
             parts = []
+        # ArviZ leaves JAX to be imported at its first use, which fails if two threads do it at
+        # once. Matplotlib and SciPy both look at it, to ask whether an array is one of JAX's.
+        getattr(sys.modules.get("jax"), "Array", None)
         with threads.background() as start:
             self._ahead = {part: start(partial(list, part[0](*part[1:]))) for part in parts}
             yield

@@ -7,13 +7,8 @@ import io
 import json
 import mmap
 import os
-import secrets
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import xarray as xr
 from xarray.backends import H5NetCDFStore
@@ -21,47 +16,12 @@ from xarray.backends import H5NetCDFStore
 from bayesreg.base import checksums
 from bayesreg.base.errors import BayesRegError
 from bayesreg.storage import global_heaps, sizes
+from bayesreg.storage.files import FilePath, as_path, replacing
 from bayesreg.storage.schema import FORMAT_VERSION, Mapping
-
-type FilePath = str | os.PathLike[str]
 
 _KEY = "bayesreg"
 # The position of the "file consistency flags" in an HDF5 superblock of version 0, which we write.
 _OPEN_FLAG = 20
-
-
-def _as_path(path: Any) -> Path:
-    """Check that ``path`` is a path, and expand a leading ~."""
-    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
-        raise BayesRegError(f"Expected a file's path, such as 'fit.nc'; got {path!r:.80}.")
-    return Path(path).expanduser()
-
-
-@contextmanager
-def replacing(path: FilePath) -> Iterator[Path]:
-    """Yield a scratch path that takes the place of ``path`` only if the block succeeds."""
-    target = _as_path(path).resolve()
-    if target.exists() and not target.is_file():
-        raise BayesRegError(
-            f"Could not write {os.fspath(path)!r}: it is a folder or a device. Name a file."
-        )
-    scratch = target.with_name(f".{secrets.token_hex(6)}.tmp")
-    try:
-        scratch.touch(exist_ok=False)
-        if target.is_file():
-            shutil.copymode(target, scratch)
-        yield scratch
-        with scratch.open("r+b") as written:
-            os.fsync(written.fileno())
-        os.replace(scratch, target)
-    except OSError as error:
-        raise BayesRegError(
-            f"Could not write {os.fspath(path)!r}: {error.strerror or error}. Check that its "
-            f"folder exists, is writable and has room. Any earlier file is unchanged."
-        ) from error
-    finally:
-        if os.path.lexists(scratch):
-            scratch.unlink()
 
 
 def _digest(tree: xr.DataTree, text: str) -> str:
@@ -122,7 +82,7 @@ def _check_bytes(file: Path) -> None:
 
 def read(path: FilePath) -> tuple[xr.DataTree, Mapping]:
     """Read a whole file into memory; returns the tree and its description."""
-    file = _as_path(path)
+    file = as_path(path)
     name = os.fspath(path)
     if not file.is_file():
         raise BayesRegError(f"There is no file {name!r}; expected one written by fit.save(path).")

@@ -17,6 +17,7 @@ from bayesreg.model import specify
 from bayesreg.model.conjugacy import Mixture
 from bayesreg.model.spec import Spec
 from bayesreg.storage import container, description, frames, schema, trees
+from bayesreg.storage.files import FilePath
 
 # The arrays of an exact posterior in the order of `Mixture`, each with its dimensions.
 _MIXTURE = {
@@ -45,7 +46,7 @@ def _design_fingerprint(spec: Spec) -> tuple[np.ndarray, np.ndarray]:
     return np.concatenate([shares @ part for part in parts]), np.sqrt(np.concatenate(squares))
 
 
-def save(posterior: Posterior, path: container.FilePath, include_data: bool) -> None:
+def save(posterior: Posterior, path: FilePath, include_data: bool) -> None:
     """Write a posterior and its model to one netCDF file, with or without the training rows."""
     spec = posterior.spec
     groups = trees.groups(posterior)

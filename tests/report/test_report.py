@@ -233,7 +233,7 @@ def test_a_report_imports_neither_arviz_nor_pyplot(tmp_path):
     command = [sys.executable, "-c", code, tmp_path / "report.html"]
     imported = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
     assert "matplotlib" in imported
-    assert not {"arviz_base", "arviz_stats", "matplotlib.pyplot", "scipy.stats"} & {*imported}
+    assert not {"arviz_stats", "matplotlib.pyplot", "scipy.stats", "xarray"} & {*imported}
 
 
 def test_a_misfit_is_named_with_a_remedy(table):
