@@ -7,8 +7,8 @@ from scipy import sparse
 
 from bayesreg.data.rows import MU
 from bayesreg.model import grouped_statistics, predictors
-from bayesreg.model.families import fisher
-from bayesreg.model.likelihood import linked_derivatives
+from bayesreg.model.families import fisher, links
+from bayesreg.model.families.base import ETA
 from bayesreg.model.spec import Spec
 from bayesreg.numerics.elimination import eliminate
 
@@ -20,11 +20,16 @@ def row_derivatives(spec: Spec, theta: np.ndarray) -> RowDerivatives:
     rows = spec.training
     layout = spec.layout
     values = predictors.values(layout, rows, theta)
-    first, second = linked_derivatives(spec.family, layout, rows.response, values)
-    own = {
-        name: (rows.counts * first[k], rows.counts * np.maximum(-second[k][k], 0))
-        for k, name in enumerate((MU, *spec.family.parameters))
-    }
+    names = (ETA, *spec.family.parameters)
+    wanted = [(name,) * order for order in (1, 2) for name in names]
+    results = spec.family.partials(rows.response, values, wanted)
+    own = {}
+    for name, first, second in zip((MU, *names[1:]), results, results[len(names) :], strict=False):
+        slope, bend = (
+            links.slopes(layout.links[name], values[name]) if name in layout.links else (1.0, 0.0)
+        )
+        curvature = -(second * slope * slope + first * bend)
+        own[name] = rows.counts * first * slope, rows.counts * np.maximum(curvature, 0)
     (gradient, curvature) = own[MU]
     slopes = predictors.inner_slopes(layout, rows, theta)
     return own | {name: (gradient * s, curvature * s**2) for name, s in slopes.items()}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -38,7 +39,7 @@ def linked_derivatives(
     """`BaseFamily.derivatives`, but in the predictor of each parameter that has a formula."""
     first, second = family.derivatives(y, values)
     for k, name in enumerate(family.parameters, 1):
-        if name in layout.links:
+        if layout.links.get(name, "identity") != "identity":
             slope, curvature = links.slopes(layout.links[name], values[name])
             second[k] = [entry * slope for entry in second[k]]
             for row in second[k:]:
@@ -75,35 +76,49 @@ def _additive_curvature(
     family: BaseFamily, layout: Layout, rows: Rows, theta: np.ndarray, basis: np.ndarray
 ) -> Curvature:
     """`row_curvature` where every predictor is constant columns times coefficients."""
-    size = basis.shape[1]
     names = (MU, *family.parameters)
     indices = [predictors.indices(layout, rows, name) for name in names]
+    # Each predictor moves along few axes of its own, so a pair of them costs little for each row.
+    own, axes = zip(*(_own_axes(basis[at]) for at in indices), strict=True)
+    widths = [len(each) for each in axes]
+    places = list(itertools.starmap(slice, itertools.pairwise(np.cumsum([0, *widths]).tolist())))
     value = 0.0
     gradient = np.zeros(len(theta))
-    hessian = np.zeros((size, size))
-    for block in rows.blocks(4 * size):
+    hessian = np.zeros((sum(widths), sum(widths)))
+    for block in rows.blocks(max(4 * max(widths), 2 * len(names))):
         values = predictors.values(layout, block, theta)
         w = block.counts
         value += w @ family.logpdf(block.y, values)
         first, second = linked_derivatives(family, layout, block.response, values)
-        # A scalar's design is a column of ones, and its slope along the basis one row for all.
+        # A scalar's design is a column of ones, and its slope along the axes one row for all.
         xs = [None if p in layout.scalars else predictors.dense(layout, block, p)[1] for p in names]
-        along = [
-            basis[at] if x is None else x @ basis[at] for x, at in zip(xs, indices, strict=True)
-        ]
+        along = [part if x is None else (part.T @ x.T).T for x, part in zip(xs, own, strict=True)]
         for k, x in enumerate(xs):
             gradient[indices[k]] += w @ first[k] if x is None else (w * first[k]) @ x
             for j in range(k + 1):
-                part = _cross(along[k], w * second[k][j], along[j])
-                hessian += part if j == k else part + part.T
-    return Curvature(value, gradient, -hessian)
+                hessian[places[k], places[j]] += _cross(along[k], w * second[k][j], along[j])
+    for place in places:
+        hessian[: place.start, place] = hessian[place, : place.start].T
+    every = np.vstack(axes)
+    return Curvature(value, gradient, -every.T @ hessian @ every)
+
+
+def _own_axes(part: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Some rows of a basis as a product L Q, where the rows of Q are orthonormal and few.
+
+    So X L is as well conditioned as X times those rows, however correlated the columns of X are.
+    """
+    if 2 * len(part) > part.shape[1]:
+        return part, np.eye(part.shape[1])
+    q, r = np.linalg.qr(part.T)
+    return r.T, q.T
 
 
 def _cross(a: np.ndarray, weights: np.ndarray, b: np.ndarray) -> np.ndarray:
     """The product a' diag(weights) b, where a single row of either stands for all."""
     if len(a) == 1:
-        return np.outer(a, weights.sum() * b if len(b) == 1 else weights @ b)
-    return np.outer(weights @ a, b) if len(b) == 1 else (a.T * weights) @ b
+        return a.T * (weights.sum() * b if len(b) == 1 else weights @ b)
+    return (weights @ a)[:, None] * b if len(b) == 1 else (a.T * weights) @ b
 
 
 def gaussian_values(moments: Moments, theta: np.ndarray) -> np.ndarray:

@@ -10,8 +10,10 @@ import numpy as np
 
 from bayesreg.data.rows import MU
 from bayesreg.model.families import autodiff
+from bayesreg.model.families.autodiff import Paths
 from bayesreg.model.families.base import ETA, Events, Parameter, Values
 from bayesreg.model.families.core import PyMCForm
+from bayesreg.model.families.derivatives import Links
 from bayesreg.model.families.of_levels import OfLevels
 
 
@@ -45,6 +47,11 @@ class Categorical(OfLevels):
             Parameter(name, float, 0.0, "identity") for name in self.by_level if name != MU
         )
 
+    @cached_property
+    def parameters(self) -> tuple[str, ...]:
+        """The names of those predictors."""
+        return tuple(self.free)
+
     def default_priors(self, spread: float, centre: float) -> dict[str, Any]:
         """No priors: every parameter has a formula, so there is no scalar to give one."""
         return {}
@@ -68,6 +75,32 @@ class Categorical(OfLevels):
             np.where(y == k, 1.0, 0.0) * eta for k, eta in enumerate(etas) if k
         ) - _log_sum_exp(etas)
 
+    def linked_partials(
+        self, y: Any, values: Values, wanted: Paths, scales: Links = ()
+    ) -> list[Any]:
+        """The ``wanted`` derivatives of `logpdf`, in closed form up to the second order.
+
+        The first in eta_k is [y = k] - p_k, and the second in eta_k and eta_j is p_k (p_j - [j =
+        k]). Tracing them would take time that is cubic in the number of levels.
+        """
+        if any(len(path) not in (1, 2) for path in wanted):
+            return super().linked_partials(y, values, wanted, scales)
+        p = self.probabilities(values)
+        position = {name: k for k, name in enumerate((ETA, *self.parameters), 1)}
+
+        def derivative(k: int, j: int | None = None) -> np.ndarray:
+            """The derivative in the predictor of level k, and then in that of any level j."""
+            if j is None:
+                return (y == k) - p[k]
+            return p[k] * (p[j] - 1 if j == k else p[j])
+
+        return [derivative(*(position[name] for name in path)) for path in wanted]
+
+    def information(self, values: Values) -> np.ndarray:
+        """Each row's Fisher information about the first linear predictor, p_1 (1 - p_1)."""
+        p = self.probabilities(values)
+        return p[1] * (p[0] + p[2:].sum(axis=0))
+
     def probabilities(self, values: Values) -> np.ndarray:
         """Each level's softmax probability, as (levels, rows, draws)."""
         p = np.array(np.broadcast_arrays(*self.etas(values)))
@@ -84,8 +117,10 @@ class Categorical(OfLevels):
 
     def events_of(self, values: Values) -> Events:
         """For each linear predictor: its level's position, and its log odds against the rest."""
-        etas = self.etas(values)
+        etas = np.array(np.broadcast_arrays(*self.etas(values)))
+        before = np.logaddexp.accumulate(etas)
+        after = [*np.logaddexp.accumulate(etas[::-1])[::-1], -np.inf]
         return {
-            name: (float(k), etas[k] - _log_sum_exp(etas[:k] + etas[k + 1 :]))
+            name: (float(k), etas[k] - np.logaddexp(before[k - 1], after[k + 1]))
             for k, name in enumerate(self.by_level, 1)
         }

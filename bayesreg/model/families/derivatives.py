@@ -120,7 +120,7 @@ class Differentiable(CoreFamily):
         """Derivatives of `logpdf` of any order: ``(ETA, ETA, ETA)`` asks for the third in eta."""
         results = self.linked_partials(y, values, tuple(map(tuple, wanted)))
         shape = np.broadcast(y, values[ETA], *(values[name] for name in self.parameters)).shape
-        return [r if np.shape(r) == shape else r + np.zeros(shape) for r in results]
+        return [r if np.shape(r) == shape else np.full(shape, r, float) for r in results]
 
     def derivatives(self, y: Any, values: Values) -> Derivatives:
         """The gradient of `logpdf` in (eta, *parameters), and the lower triangle of its Hessian."""

@@ -88,9 +88,3 @@ class OfLevels(BaseFamily):
     def simulate(self, rng: np.random.Generator, values: Values) -> np.ndarray:
         """Random levels, coded by position, in the shape of eta."""
         return self.quantile(rng.random(np.shape(values[ETA])), values)
-
-    def information(self, values: Values) -> np.ndarray:
-        """Each row's Fisher information about the first linear predictor: sum of p'^2 / p."""
-        p = self.probabilities(values)
-        slopes = self.probability_slopes(values)[0]
-        return (slopes**2 / np.maximum(p, 1e-300)).sum(axis=0)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -14,10 +14,11 @@ from scipy import special
 
 from bayesreg.data.rows import Rows
 from bayesreg.model.families import domains, links, tails
+from bayesreg.model.families.autodiff import Paths
 from bayesreg.model.families.base import ETA, Parameter, Values, Variation
 from bayesreg.model.families.cases import ByCases
 from bayesreg.model.families.core import PyMCForm
-from bayesreg.model.families.derivatives import Case
+from bayesreg.model.families.derivatives import Case, Links
 from bayesreg.model.families.of_levels import OfLevels
 from bayesreg.model.families.scaling import PriorScale
 
@@ -100,7 +101,12 @@ class Ordinal(ByCases, OfLevels):
 
     def split(self, y: Any, values: Values) -> list[Case]:
         """A (family, row mask) pair for each level, since each has its own log probability."""
-        return [(replace(self, case=k), y == k) for k in range(len(self.levels))]
+        return [(family, y == family.case) for family in self._of_each_level]
+
+    @cached_property
+    def _of_each_level(self) -> list[Ordinal]:
+        """The family of the rows at each level."""
+        return [replace(self, case=k) for k in range(len(self.levels))]
 
     def of_case(self, y: Any, values: Values) -> Any:
         """The log probability of one level k, log(F(cut_k - eta) - F(cut_(k-1) - eta))."""
@@ -118,6 +124,66 @@ class Ordinal(ByCases, OfLevels):
             return larger + tails.log1mexp(smaller - larger)
         reached = links.log_outcome(self.link, ends[0], False)
         return reached + links.log_outcome(self.link, ends[1] + width, True)
+
+    def _as_three_levels(self, y: Any, values: Values) -> tuple[Ordinal, np.ndarray, Values]:
+        """A family, a response and values that give the same density with only three levels.
+
+        A row's density reads only the cutpoints on either side of its level. So it is the lowest,
+        the middle or the highest of three levels, between cutpoints of its own.
+        """
+        three = replace(self, levels=("low", "middle", "high"))
+        top = len(self.cuts)
+        cuts = np.array(np.broadcast_arrays(*(values[name] for name in self.cuts)))
+        level = np.asarray(y).astype(np.int64)
+        within = np.indices(cuts.shape[1:], sparse=True)
+        first = (level - 1).clip(0, top - 2)
+        own = {name: cuts[(first + k, *within)] for k, name in enumerate(three.cuts)}
+        own[ETA] = values[ETA]
+        return three, 1.0 * (level > 0) + (level == top), own
+
+    def linked_partials(
+        self, y: Any, values: Values, wanted: Paths, scales: Links = ()
+    ) -> list[Any]:
+        """The ``wanted`` derivatives of `logpdf`, from those of the model with three levels.
+
+        Only those are traced, however many levels there are.
+        """
+        if self.case is not None or len(self.levels) <= 3:
+            return super().linked_partials(y, values, wanted, scales)
+        three, kind, own = self._as_three_levels(y, values)
+        position = {name: k for k, name in enumerate(self.cuts)}
+        pieces = [list(self._levels_moved(path, position, three)) for path in wanted]
+        paths = tuple(sorted({path for each in pieces for _, path in each}))
+        found = dict(zip(paths, three.linked_partials(kind, own, paths), strict=True))
+        return [
+            sum(
+                found[p] if level is None else np.where(y == level, found[p], 0.0)
+                for level, p in each
+            )
+            for each in pieces
+        ]
+
+    @staticmethod
+    def _levels_moved(
+        path: tuple[str, ...], position: dict[str, int], three: Ordinal
+    ) -> Iterator[tuple[int | None, tuple[str, ...]]]:
+        """Each level in which a derivative is not zero, with its path in the ``three`` levels.
+
+        None stands for all levels. ``position`` has that of each cutpoint.
+        """
+        at = [position[name] for name in path if name != ETA]
+        if not at:
+            yield None, path
+            return
+        for level in range(max(at), min(at) + 2):
+            # The lowest level has only a cutpoint above it, which is the first of the two.
+            below = min(max(level - 1, 0), len(position) - 2)
+            yield level, tuple(n if n == ETA else three.cuts[position[n] - below] for n in path)
+
+    def information(self, values: Values) -> np.ndarray:
+        """Each row's Fisher information about eta: the sum over the levels of p'^2 / p."""
+        (slopes,) = self.probability_slopes(values)
+        return (slopes**2 / np.maximum(self.probabilities(values), 1e-300)).sum(axis=0)
 
     def _cuts_less_eta(self, values: Values) -> np.ndarray:
         """cut_k - eta for each cutpoint, along a new first axis."""
