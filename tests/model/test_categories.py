@@ -1,5 +1,7 @@
 """Ordinal and categorical responses: their levels, priors, predictions and checks."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,6 +13,9 @@ from scipy import special, stats
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import bayesreg as br
+from bayesreg.model import families
+from bayesreg.model.families.base import ETA
+from bayesreg.model.families.derivatives import exact_partials
 
 WORDS = ["poor", "fair", "good", "best"]
 both = pytest.mark.parametrize("family", ["ordinal", "categorical"])
@@ -203,3 +208,43 @@ def test_the_plot_draws_each_groups_observed_shares(fits):
     axes = fits["ordinal"].plot.shares(by=data.g).axes
     found = [line.get_ydata() for ax in axes for line in ax.lines if line.get_label() == "observed"]
     assert_allclose(found, expected)
+
+
+def many_levels(family, levels=8):
+    """A family of many levels, with a response and values as rows by draws."""
+    own = families.get(family).with_levels(tuple(f"l{k}" for k in range(levels)))
+    rng = np.random.default_rng(0)
+    values = {name: rng.normal(size=(2 * levels, 3)) for name in (ETA, *own.parameters)}
+    if own.cuts:
+        values |= zip(own.cuts, np.sort(rng.normal(size=(levels - 1, 3)), axis=0), strict=True)
+    return own, np.arange(2.0 * levels)[:, None] % levels, values
+
+
+@both
+def test_the_derivatives_of_many_levels_equal_the_traced_ones(family):
+    own, y, values = many_levels(family)
+    names = (ETA, *own.parameters)
+    wanted = tuple(path for order in (1, 2) for path in itertools.product(names, repeat=order))
+    found = np.array(own.partials(y, values, wanted))
+    for case, rows in own.cases(y, values):
+        at = np.broadcast_to(rows, y.shape)[:, 0]
+        for ours, traced in zip(found, exact_partials(case, y, values, wanted, ()), strict=True):
+            assert_allclose(ours[at], np.broadcast_to(traced, ours.shape)[at], atol=1e-12)
+
+
+@both
+def test_the_tails_of_many_levels_are_sums_of_probabilities(family):
+    own, _, values = many_levels(family)
+    p = own.probabilities(values)
+    for y in range(-2, 10):
+        assert_allclose(own.cdf(y, values), p[: max(y + 1, 0)].sum(axis=0))
+        assert_allclose(own.sf(y, values), p[max(y + 1, 0) :].sum(axis=0))
+
+
+def test_an_effect_on_many_levels_is_the_slope_of_their_average_probabilities():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.normal(size=400), "y": rng.choice(list("abcdefgh"), 400)})
+    fit = br.glm("y ~ x + I(x**2)", data, family="categorical").fit(draws=400)
+    ends = (fit.predict(data.assign(x=data.x + h))["mean"].to_numpy() for h in (1e-5, -1e-5))
+    slopes = np.subtract(*ends).reshape(400, 8).mean(axis=0) / 2e-5
+    assert_allclose(fit.effects("x")["mean"], slopes, atol=1e-6)

@@ -107,6 +107,14 @@ class Categorical(OfLevels):
         p -= p.max(axis=0)  # In place, which is several times as quick as SciPy's softmax.
         return np.divide(np.exp(p, out=p), p.sum(axis=0), out=p)
 
+    def cdf(self, y: Any, values: Values) -> np.ndarray:
+        """P(Y <= y): the total probability of the levels up to position y."""
+        return self._expected(lambda k: k <= y, values)
+
+    def sf(self, y: Any, values: Values) -> np.ndarray:
+        """P(Y > y): the total probability of the levels after position y."""
+        return self._expected(lambda k: k > y, values)
+
     def probability_slopes(self, values: Values) -> list[np.ndarray]:
         """The softmax's derivatives: a (levels, rows, draws) array for each linear predictor."""
         p = self.probabilities(values)
@@ -114,6 +122,14 @@ class Categorical(OfLevels):
         for k, slope in enumerate(slopes, 1):
             slope[k] += p[k]
         return slopes
+
+    def probability_slope_along(self, values: Values, steps: list[Any]) -> np.ndarray:
+        """p_k (d_k - sum_j p_j d_j) for steps d, which takes time that is linear in the levels."""
+        p = self.probabilities(values)
+        average = sum(own * step for own, step in zip(p[1:], steps, strict=True))
+        for k, step in enumerate([0.0, *steps]):
+            p[k] *= step - average
+        return p
 
     def events_of(self, values: Values) -> Events:
         """For each linear predictor: its level's position, and its log odds against the rest."""

@@ -40,6 +40,11 @@ class OfLevels(BaseFamily):
         """For each linear predictor, the derivatives in it of the levels' `probabilities`."""
         raise NotImplementedError
 
+    def probability_slope_along(self, values: Values, steps: list[Any]) -> Any:
+        """The sum of the `probability_slopes`, each times the step in its linear predictor."""
+        pairs = zip(self.probability_slopes(values), steps, strict=True)
+        return sum(slope * step for slope, step in pairs)
+
     def separable(self) -> None:
         """None, since no simpler family can stand in for this one in a test of separation."""
         return None
@@ -68,14 +73,6 @@ class OfLevels(BaseFamily):
     def _expected(self, weight: Any, values: Values) -> np.ndarray:
         """E[weight(Y)], where Y is the level's position."""
         return np.asarray(sum(weight(k) * p for k, p in enumerate(self.probabilities(values))))
-
-    def cdf(self, y: Any, values: Values) -> np.ndarray:
-        """P(Y <= y): the total probability of the levels up to position y."""
-        return self._expected(lambda k: k <= y, values)
-
-    def sf(self, y: Any, values: Values) -> np.ndarray:
-        """P(Y > y): the total probability of the levels after position y."""
-        return self._expected(lambda k: k > y, values)
 
     def expectation(self, values: Values) -> np.ndarray:
         """The expected position of y among the levels; it only orders rows in checks and plots."""

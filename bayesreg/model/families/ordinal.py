@@ -194,6 +194,23 @@ class Ordinal(ByCases, OfLevels):
         with np.errstate(over="ignore"):
             return self._level_probabilities(self._cuts_less_eta(values), links.inverse, np)
 
+    def _end_less_eta(self, y: Any, values: Values) -> np.ndarray:
+        """The upper cutpoint of level y less eta; infinite below all levels and at the highest."""
+        ends = np.array(np.broadcast_arrays(-np.inf, *(values[name] for name in self.cuts), np.inf))
+        above = np.floor(np.clip(y, -1, len(self.cuts))).astype(np.int64) + 1
+        return ends[(above, *np.indices(ends.shape[1:], sparse=True))] - values[ETA]
+
+    def cdf(self, y: Any, values: Values) -> np.ndarray:
+        """P(Y <= y) = F(cut_y - eta)."""
+        with np.errstate(over="ignore"):
+            return links.inverse(self.link, self._end_less_eta(y, values))
+
+    def sf(self, y: Any, values: Values) -> np.ndarray:
+        """P(Y > y), with all its digits in the upper tail."""
+        x = self._end_less_eta(y, values)
+        with np.errstate(over="ignore"):
+            return np.exp(-np.exp(x)) if self.link == "cloglog" else links.inverse(self.link, -x)
+
     def probability_slopes(self, values: Values) -> list[np.ndarray]:
         """The derivatives in eta of the levels' probabilities: one (levels, rows, draws) array."""
         return [

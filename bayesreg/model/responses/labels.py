@@ -185,6 +185,12 @@ class Level(_Label):
         """The derivatives of the levels' probabilities, an array for each linear predictor."""
         return self.family.probability_slopes(values)
 
+    def mean_derivative_along(
+        self, mean: MeanFunction, values: Values, steps: dict[str, Any], *_: Any
+    ) -> np.ndarray:
+        """The derivative of the levels' probabilities along ``steps`` in the linear predictors."""
+        return self.family.probability_slope_along(values, list(steps.values()))
+
     def mean_diverges_in(self, *_: Any) -> None:
         """None: probabilities are bounded, so no group effect can make their mean infinite."""
         return None

@@ -107,6 +107,17 @@ class Number(Kind):
             return [links.slope(mean.link_of[name], mean.predictor(values, name)) for name in names]
         return [mean.central_difference(self.family.expectation, values, name) for name in names]
 
+    def mean_derivative_along(
+        self,
+        mean: MeanFunction,
+        values: Values,
+        steps: dict[str, Any],
+        parameter: str | None,
+    ) -> Any:
+        """The sum of the `mean_derivatives`, each times the step in its linear predictor."""
+        each = self.mean_derivatives(mean, values, list(steps), parameter)
+        return sum(slope * step for slope, step in zip(each, steps.values(), strict=True))
+
     def mean_over_effects(
         self,
         mean: MeanFunction,

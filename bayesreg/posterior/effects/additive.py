@@ -30,6 +30,8 @@ _MOST_VALUES = 1024
 _MOST_CELLS = 1 << 24
 # How often the step of a design's derivative may shrink.
 _TRIES = 10
+# With more, the derivatives of each level's probability in each predictor take too much memory.
+_MOST_PREDICTORS = 12
 
 
 def _with_columns(rows: Rows, values: Sequence[np.ndarray]) -> Rows:
@@ -181,8 +183,8 @@ class AdditiveAverager(Averager):
 
         def of_block(block: Rows) -> Any:
             """The derivatives of one block's rows, summed over the predictors."""
-            derivatives = predictor.derivatives(block, predictor.values(block))
-            return self._along(_take(change, block.index.to_numpy()), derivatives, predictor)
+            own = _take(change, block.index.to_numpy())
+            return predictor.derivative_along(block, predictor.values(block), own)
 
         return of_block
 
@@ -207,6 +209,22 @@ class AdditiveAverager(Averager):
         sums = [(weighted[:, at] @ factor[..., at, :] * own.T).sum(axis=-2) for at in runs.slices]
         return np.stack(sums, axis=-2)
 
+    def _along_each(self, changes: list[Rows]) -> np.ndarray:
+        """The average derivative along each of ``changes``, for a model with many predictors.
+
+        The derivatives of every level's probability in every predictor are never formed.
+        """
+        predictor = self.predictor
+
+        def derivatives(block: Rows) -> Iterator[np.ndarray]:
+            """The derivatives of a block of rows, along each change in turn."""
+            values = predictor.values(block)
+            for change in changes:
+                own = _take(change, block.index.to_numpy())
+                yield predictor.derivative_along(block, values, own)
+
+        return self._sum(self.rows, derivatives)
+
     def _by_chain_rule(self, slopes: dict[str, Slope]) -> dict[str, np.ndarray]:
         """Draws of each column's average marginal effect, by the chain rule in one pass.
 
@@ -218,6 +236,8 @@ class AdditiveAverager(Averager):
             return {}
         predictor = self.predictor
         parameters = self.rows.parameters
+        if len(parameters) > min(2 * len(changes) + 2, _MOST_PREDICTORS):
+            return dict(zip(changes, self._along_each(list(changes.values())), strict=True))
         varying = {name: one for name, one in changes.items() if len(one) > 1 or one.groups}
 
         def of_block(block: Rows, runs: Runs) -> np.ndarray:

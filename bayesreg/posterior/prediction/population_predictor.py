@@ -113,6 +113,18 @@ class PopulationPredictor(Predictor):
             return [mean.central_difference(self.quantity, values, name) for name in names]
         return self.response.mean_derivatives(mean, values, names, self.parameter)
 
+    def derivative_along(self, rows: Rows, values: Values, change: Rows) -> Any:
+        """The prediction's derivative in a column of the table, by the chain rule.
+
+        ``change`` holds the design columns' derivatives in that column.
+        """
+        steps = {name: self.part(change, name) for name in rows.parameters}
+        if _EFFECTS in values:
+            pairs = zip(self.derivatives(rows, values), steps.values(), strict=True)
+            return sum(derivative * step for derivative, step in pairs)
+        mean = self.mean_function
+        return self.response.mean_derivative_along(mean, values, steps, self.parameter)
+
     def diverging(self, rows: Rows) -> str | None:
         """The parameter, if any, whose random effects make the population mean of y infinite."""
         some = rows.take(slice(None, None, len(rows) // 50 + 1))
