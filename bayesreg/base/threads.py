@@ -6,9 +6,8 @@ import contextvars
 import functools
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 _LOCK = threading.Lock()
@@ -74,17 +73,3 @@ def parallel_map[S, T](function: Callable[[S], T], items: Iterable[S]) -> list[T
             return list(pool.map(lambda x: context.copy().run(on_one_core, function, x), items))
 
     return run()
-
-
-@contextmanager
-def background() -> Iterator[Callable[[Callable[[], Any]], Future[Any]]]:
-    """Yield a function that queues a job for one background thread, and returns its future.
-
-    Leaving the block cancels the jobs that have not begun, and waits for the one that has.
-    """
-    context = contextvars.copy_context()
-    pool = ThreadPoolExecutor(1)
-    try:
-        yield lambda job: pool.submit(context.run, on_one_core, job)
-    finally:
-        pool.shutdown(cancel_futures=True)

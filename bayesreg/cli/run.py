@@ -167,7 +167,7 @@ def _pictures(report: document.Report) -> dict[str, bytes]:
         prefix = f"{chapter.name}." if report.comparison else ""
         parts += [(prefix, section) for section in chapter.sections]
     return {
-        f"{prefix}{block.name}.png": block.png
+        f"{prefix}{block.name}.png": block.image
         for prefix, section in parts
         for block in section.blocks
         if isinstance(block, Picture)

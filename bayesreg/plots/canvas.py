@@ -7,11 +7,13 @@ import textwrap
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from bayesreg.base.errors import check_fraction, silencing_libraries
+from bayesreg.plots.sketch import Sketch
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -26,6 +28,7 @@ SIZE = (WIDTH, 4.0)
 # The settings of Matplotlib and ArviZ, and pyplot's list of figures, belong to the whole process.
 # Whoever changes them for a while holds this lock, or two threads would restore each other's.
 SETTINGS_LOCK = threading.RLock()
+_SKETCHING = ContextVar("sketching", default=False)
 
 
 def plain(text: Any, most: int = 60) -> str:
@@ -101,10 +104,23 @@ def _detached() -> Iterator[None]:
                 plt.close(number)
 
 
+@contextmanager
+def sketching(on: bool) -> Iterator[None]:
+    """If ``on``, let `blank` give a `Sketch` in place of a Figure, in this block and thread."""
+    token = _SKETCHING.set(on)
+    try:
+        yield
+    finally:
+        _SKETCHING.reset(token)
+
+
 def blank(
     size: tuple[float, float] = SIZE, count: int = 1, columns: int = 1, shared: bool = False
 ) -> tuple[Figure, list[Axes]]:
     """An empty figure with ``count`` panels in ``columns``, which may have ``shared`` axes."""
+    if _SKETCHING.get() and (count == 1 or not shared):
+        sketch = Sketch(size, count, columns)
+        return cast("Figure", sketch), cast("list[Axes]", sketch.axes)
     from matplotlib.figure import Figure
 
     # A script needs no backend, and choosing one may import a whole GUI toolkit.
@@ -157,6 +173,10 @@ def through_arviz(
 
 def legend(figure: Figure, entries: dict[str, Style], title: str | None = None) -> None:
     """Put a legend above the panels. A style with ``alpha`` is a band, and any other a line."""
+    if isinstance(figure, Sketch):
+        figure.key = entries
+        figure.key_title = title or ""
+        return
     from matplotlib.lines import Line2D
     from matplotlib.patches import Patch
 
@@ -177,12 +197,15 @@ def simulation_legend(figure: Figure, entries: dict[str, Style], prob: float, ba
 
 def finish(figure: Figure, *notes: str) -> Figure:
     """Lay the figure out, with the ``notes`` as its caption."""
+    lines = textwrap.wrap(" ".join(filter(None, notes)), int(14.2 * figure.get_figwidth()))
+    if isinstance(figure, Sketch):
+        figure.caption = "\n".join(lines)
+        return figure
     for ax in figure.axes:
         ax.spines[["top", "right"]].set_visible(False)
         ax.title.set_fontsize("medium")
         ax.tick_params(labelsize="small")
-    if text := " ".join(filter(None, notes)):
-        lines = textwrap.wrap(text, int(14.2 * figure.get_figwidth()))
+    if lines:
         figure.set_figheight(figure.get_figheight() + 0.15 * len(lines))
         figure.supxlabel("\n".join(lines), fontsize="small", color="0.3")
     figure.set_layout_engine("constrained")

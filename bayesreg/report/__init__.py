@@ -44,8 +44,8 @@ def write(
     pathlib.Path
     """
     from bayesreg.inference.posterior import Posterior
+    from bayesreg.plots import canvas
     from bayesreg.report import document, findings
-    from bayesreg.report.pictures import Pictures
     from bayesreg.storage.files import replacing
 
     # Fit.report calls this, so Fit itself cannot be imported here.
@@ -61,10 +61,10 @@ def write(
         raise BayesRegError(
             f"{os.fspath(path)!r} is not a plain file; name one, such as 'report.html'."
         )
-    pictures = Pictures(fit, test, findings.PROB)
     # Entered first, so that a path that cannot be written fails before the long work.
-    with replacing(target) as scratch, pictures.drawing_ahead():
+    with replacing(target) as scratch:
         found = findings.gather(fit, test, suggest=suggest)
-        page = document.assemble({"fit": found}, title, begun={"fit": pictures})
+        with canvas.sketching(found.spec.accelerated):
+            page = document.assemble({"fit": found}, title)
         scratch.write_bytes(page.html())
     return target

@@ -141,19 +141,20 @@ class Table:
 
 @dataclass(frozen=True)
 class Picture:
-    """A PNG image. ``name`` is safe in a file name, and ``width`` is in CSS pixels."""
+    """An ``image`` of a ``media`` type. ``name`` suits a file, and the size is in CSS pixels."""
 
     kind: ClassVar[str] = "picture"
     name: str
     caption: str
-    png: bytes
+    image: bytes
+    media: str
     width: int
     height: int
 
     @property
     def uri(self) -> str:
         """The image as a base64 ``data:`` URI, to embed in the HTML page."""
-        return f"data:image/png;base64,{base64.b64encode(self.png).decode()}"
+        return f"data:{self.media};base64,{base64.b64encode(self.image).decode()}"
 
 
 type Block = Text | Pairs | Table | Picture

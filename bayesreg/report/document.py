@@ -12,7 +12,6 @@ from bayesreg.report import comparison, naming, sections, verdict
 from bayesreg.report.blocks import Section
 from bayesreg.report.comparison import Rankings
 from bayesreg.report.findings import Findings
-from bayesreg.report.pictures import Pictures
 from bayesreg.report.verdict import Answer
 
 
@@ -70,21 +69,15 @@ def assemble(
     plots: bool = True,
     provenance: Sequence[tuple[str, str]] = (),
     compare: Callable[..., Any] | None = None,
-    begun: Mapping[str, Pictures] | None = None,
 ) -> Report:
     """Build the page for named fits. ``provenance`` says where their data came from.
 
     Several fits need ``compare``, which is ``bayesreg.compare``: the api lies above this package.
-    ``begun`` has the pictures of any fits that are being drawn ahead.
     """
-
-    def chapter(name: str, f: Findings) -> Chapter:
-        """The verdict and the sections on one fit."""
-        pictures = (begun or {}).get(name) or Pictures(f.fit, f.test, f.prob)
-        body = list(sections.of(f, pictures if plots else None))
-        return Chapter(name, naming.title(f.fit.model), f, verdict.of(f), body)
-
-    chapters = [chapter(name, f) for name, f in findings.items()]
+    chapters = [
+        Chapter(name, naming.title(f.fit.model), f, verdict.of(f), list(sections.of(f, plots)))
+        for name, f in findings.items()
+    ]
     closing = sections.closing(findings, provenance)
     if len(chapters) == 1:
         (only,) = chapters

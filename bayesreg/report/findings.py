@@ -17,7 +17,6 @@ from bayesreg.posterior.scores import loo
 if TYPE_CHECKING:
     from bayesreg import Fit
 
-PROB = 0.9
 # Beyond this, leaving each row out would take far longer than all the rest.
 MOST_LOO_ROWS = 20_000
 MOST_EFFECTS = 12
@@ -118,11 +117,6 @@ class Findings:
         return self.summary.drop(self.fit.model.group_effects)
 
 
-def predictors_of(fit: Fit) -> list[str]:
-    """The columns whose effects a report shows: all predictors but the grouping ones."""
-    return [name for name in fit.model.predictors if name not in fit.model.groups]
-
-
 def _effects(fit: Fit, names: list[str], prob: float) -> Outcome:
     """The average marginal effects of the predictors ``names``, as one table for the report.
 
@@ -183,7 +177,7 @@ def _evidence(fit: Fit) -> Outcome:
 def gather(
     fit: Fit,
     test: Any,
-    prob: float = PROB,
+    prob: float = 0.9,
     checks: Mapping[str, Any] | None = None,
     suggest: bool = False,
 ) -> Findings:
@@ -222,7 +216,7 @@ def gather(
         raise BayesRegError(
             f"The predictive checks cannot be made as asked: {training_checks.reason}"
         )
-    predictors = predictors_of(fit)
+    predictors = [name for name in model.predictors if name not in model.groups]
     on_dask = model.n_rows is not None and not model.in_memory
     # The ELBO's gap needs the evidence, and would compute it after all.
     bounded = fit.method in ("laplace", "vi") and fit._posterior.diagnostics.computed

@@ -5,17 +5,22 @@ from __future__ import annotations
 import struct
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from bayesreg.base import threads
-from bayesreg.plots.canvas import SETTINGS_LOCK
+from bayesreg.plots import canvas
+from bayesreg.plots.sketch import DECLINED, Sketch
 from bayesreg.report.blocks import Block, Picture, Text
 from bayesreg.report.findings import attempt
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+# Its bytes, its media type, and its width and height in CSS pixels.
+type Image = tuple[bytes, str, int, int]
 
 # Half as many pixels again as a screen's inch, so that the text stays sharp.
 _DPI = 144
@@ -43,25 +48,40 @@ def _png(pixels: np.ndarray) -> bytes:
     )
 
 
-@threads.single_threaded
-def _render(plot: Callable[[], Figure]) -> tuple[bytes, int, int]:
-    """Draw a figure; return its PNG and its CSS size."""
+def _rasterised(figure: Figure) -> bytes:
+    """Draw a Matplotlib figure as a PNG file."""
     from matplotlib import rc_context
     from matplotlib.backends.backend_agg import FigureCanvasAgg
 
-    figure = plot()
     figure.set(dpi=_DPI, facecolor="white")
     for ax in figure.axes:
         for axis in ax.xaxis, ax.yaxis:
             if not axis.get_label_text():  # Or its ticks are measured thrice more to place it.
                 axis.set_label_coords(0.5, 0.5)
-    # savefig would draw it twice.
-    canvas = FigureCanvasAgg(figure)
+    surface = FigureCanvasAgg(figure)  # savefig would draw it twice.
     # At this resolution hinting only takes time.
-    with SETTINGS_LOCK, rc_context({"text.hinting": "no_hinting"}):
-        canvas.draw()
-    width, height = (round(_CSS_DPI * side) for side in figure.get_size_inches())
-    return _png(np.asarray(canvas.buffer_rgba())), width, height
+    with canvas.SETTINGS_LOCK, rc_context({"text.hinting": "no_hinting"}):
+        surface.draw()
+    return _png(np.asarray(surface.buffer_rgba()))
+
+
+def _image(figure: Figure | Sketch) -> Image:
+    """A sketch as SVG, or a Matplotlib figure as PNG."""
+    if isinstance(figure, Sketch):
+        image, media, inches = figure.svg().encode(), "image/svg+xml", figure.inches()
+    else:
+        image, media, inches = _rasterised(figure), "image/png", tuple(figure.get_size_inches())
+    return image, media, round(_CSS_DPI * inches[0]), round(_CSS_DPI * inches[1])
+
+
+@threads.single_threaded
+def _render(plot: Callable[[], Figure]) -> Image:
+    """Draw a plot: as a sketch where `canvas.sketching` is on and can do it, else by Matplotlib."""
+    # An error in the plot itself is raised again by the second call.
+    with suppress(*DECLINED):
+        return _image(plot())
+    with canvas.sketching(False):
+        return _image(plot())
 
 
 def draw(name: str, caption: str, plot: Callable[..., Figure], *args: Any, **options: Any) -> Block:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import platform
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from importlib import metadata
 from typing import TYPE_CHECKING
@@ -12,7 +12,7 @@ import pandas as pd
 
 from bayesreg.diagnostics.statistics import BY_FITTED
 from bayesreg.plots.forests import link_note
-from bayesreg.report import misfit, naming, scoring
+from bayesreg.report import misfit, naming, pictures, scoring
 from bayesreg.report.blocks import (
     MOST_ROWS,
     Block,
@@ -25,7 +25,6 @@ from bayesreg.report.blocks import (
     percent,
 )
 from bayesreg.report.findings import POINTS, RATIOS, Findings, Outcome
-from bayesreg.report.pictures import Pictures
 
 if TYPE_CHECKING:
     from bayesreg import Fit
@@ -245,12 +244,12 @@ def _diagnostics(findings: Findings) -> Iterator[Block]:
     yield from _remarks(findings.influence, caption)
 
 
-def of(findings: Findings, pictures: Pictures | None) -> Iterator[Section]:
-    """All sections on one fit, in order, each with a guide to reading it and any ``pictures``."""
+def of(findings: Findings, plots: bool) -> Iterator[Section]:
+    """All sections on one fit, in order, each with a guide to reading it."""
 
-    def blocks(tables: Blocks, illustrate: Callable[[Pictures], Iterable[Block]]) -> list[Block]:
+    def blocks(tables: Blocks, illustrations: Blocks) -> list[Block]:
         """A section's tables and text, then its pictures if the report has pictures."""
-        return [*tables(findings), *(illustrate(pictures) if pictures else ())]
+        return [*tables(findings), *(illustrations(findings) if plots else ())]
 
     if findings.suggestions or findings.suggestions.reason:
         yield Section("suggestions", "What to try", "", list(_suggestions(findings.suggestions)))
@@ -271,9 +270,9 @@ def of(findings: Findings, pictures: Pictures | None) -> Iterator[Section]:
             " A smooth's edf counts its effective degrees of freedom, and is 1 for a straight line."
         )
     if findings.predictors:
-        yield Section("effects", "Effects", guide, blocks(_effects, Pictures.effects))
+        yield Section("effects", "Effects", guide, blocks(_effects, pictures.effects))
     yield model(findings.fit)
-    yield Section("estimates", "Estimates", meaning, blocks(_estimates, Pictures.estimates))
+    yield Section("estimates", "Estimates", meaning, blocks(_estimates, pictures.estimates))
 
     guide = (
         "A check fails, and is marked !, if its misfit is both beyond chance and large enough to "
@@ -282,16 +281,14 @@ def of(findings: Findings, pictures: Pictures | None) -> Iterator[Section]:
         if misfit.count(findings)
         else ""
     )
-    yield Section(
-        "checks", "Predictive checks", guide, blocks(_checks, lambda own: own.checks(findings))
-    )
+    yield Section("checks", "Predictive checks", guide, blocks(_checks, pictures.checks))
     yield scoring.section(findings)
 
     guide = (
         "The MAP is the peak of the posterior and the mean is its balance point; the MLE ignores "
         "the priors. Where they differ by much of an sd, no single point tells the story."
     )
-    yield Section("points", "MAP against mean", guide, blocks(_points, Pictures.points))
+    yield Section("points", "MAP against mean", guide, blocks(_points, pictures.points))
 
     guide = (
         "Sensitivity is how far an estimate moves when the priors, or the likelihood, count a "
@@ -300,12 +297,7 @@ def of(findings: Findings, pictures: Pictures | None) -> Iterator[Section]:
         if findings.sensitivity or findings.influence
         else ""
     )
-    yield Section(
-        "diagnostics",
-        "Diagnostics",
-        guide,
-        blocks(_diagnostics, lambda own: own.diagnostics(findings)),
-    )
+    yield Section("diagnostics", "Diagnostics", guide, blocks(_diagnostics, pictures.diagnostics))
 
 
 def versions() -> dict[str, str]:

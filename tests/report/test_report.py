@@ -4,7 +4,6 @@ import re
 import string
 import subprocess
 import sys
-import threading
 from dataclasses import replace
 from html.parser import HTMLParser
 from typing import get_args
@@ -21,7 +20,8 @@ from bayesreg import report
 from bayesreg.base import problems
 from bayesreg.base.problems import Problem
 from bayesreg.model import families
-from bayesreg.report import blocks, document, findings, pictures, rendering
+from bayesreg.plots import canvas
+from bayesreg.report import document, findings, pictures, rendering
 from bayesreg.report.blocks import Table, number
 from bayesreg.report.verdict import of as verdict_of
 
@@ -78,8 +78,9 @@ class Page(HTMLParser):
 
 
 def assembled(fit, test=None, plots=False):
-    """Drawing takes most of a report's time, so most tests go without."""
-    found = document.assemble({"fit": findings.gather(fit, test)}, plots=plots)
+    """The page and the verdict of a fit's report, by default without its pictures."""
+    with canvas.sketching(True):
+        found = document.assemble({"fit": findings.gather(fit, test)}, plots=plots)
     return Page(found.html()), {answer.key: answer for answer in found.verdict}
 
 
@@ -139,7 +140,7 @@ def test_the_page_needs_nothing_from_outside(page):
     images = [attrs for tag, attrs in page.tags if tag == "img"]
     assert len(images) == 7
     for image in images:
-        assert base64.b64decode(image["src"].partition(",")[2]).startswith(b"\x89PNG")
+        assert base64.b64decode(image["src"].partition(",")[2]).startswith(b"<svg")
         assert image["alt"]
 
 
@@ -199,30 +200,12 @@ def test_the_reports_leave_one_out_score_is_that_of_the_fit(table):
     assert found == {name: getattr(expected, name) for name in found}
 
 
-def test_pictures_that_are_drawn_ahead_make_the_same_page(table, tmp_path, monkeypatch):
-    fit = br.linear("y ~ x", table).fit("exact", draws=100)
-    drawers = []
-
-    def draw(name, caption, *args, **options):
-        drawers.append(threading.current_thread())
-        return blocks.Text(f"{name}: {caption}")
-
-    monkeypatch.setattr(pictures, "draw", draw)
-    fit.report(tmp_path / "after.html", test=table)
-    count = len(drawers)
-    monkeypatch.setattr(pictures, "FEWEST_ROWS_AHEAD", 0)
-    fit.report(tmp_path / "ahead.html", test=table)
-    assert (tmp_path / "ahead.html").read_bytes() == (tmp_path / "after.html").read_bytes()
-    assert len(drawers) == 2 * count
-    assert threading.current_thread() not in drawers[count:]
-
-
 def test_a_picture_is_a_png_of_its_pixels():
     pixels = np.random.default_rng(0).integers(256, size=(5, 7, 4), dtype=np.uint8)
     np.testing.assert_allclose(255 * imread(io.BytesIO(rendering._png(pixels))), pixels, atol=1e-3)
 
 
-def test_a_report_imports_neither_arviz_nor_pyplot(tmp_path):
+def test_a_report_imports_neither_arviz_nor_matplotlib(tmp_path):
     code = (
         "import sys, bayesreg as br\n"
         "fit = br.linear('age ~ educ', br.datasets.load('anes96')).fit('exact', draws=100)\n"
@@ -232,8 +215,8 @@ def test_a_report_imports_neither_arviz_nor_pyplot(tmp_path):
     )
     command = [sys.executable, "-c", code, tmp_path / "report.html"]
     imported = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
-    assert "matplotlib" in imported
-    assert not {"arviz_stats", "matplotlib.pyplot", "scipy.stats", "xarray"} & {*imported}
+    assert "jinja2" in imported
+    assert not {"arviz_stats", "matplotlib", "scipy.stats", "xarray"} & {*imported}
 
 
 def test_a_misfit_is_named_with_a_remedy(table):
@@ -260,8 +243,7 @@ def test_residuals_are_drawn_along_a_failed_column_whatever_the_check_is_called(
     checks, rng = found.training_misfit.value, np.random.default_rng(0)
     checks.index = [random_text(rng) for _ in checks.index]
     monkeypatch.setattr(pictures, "draw", lambda name, *args, **options: name)
-    drawn = pictures.Pictures(found.fit, None, 0.9).checks(found)
-    assert list(drawn) == ["residuals", "residuals-1-x", "ppc-training"]
+    assert list(pictures.checks(found)) == ["residuals", "residuals-1-x", "ppc-training"]
 
 
 def test_a_misfit_of_the_test_rows_alone_is_told_apart(fit, table):
