@@ -19,6 +19,7 @@ from bayesreg.accelerate.taylor.polynomial import Polynomial
 from bayesreg.accelerate.taylor.whitening_basis import WhiteningBasis
 from bayesreg.base.errors import BayesRegError
 from bayesreg.base.progress import stage
+from bayesreg.data import sparse_design
 from bayesreg.data.rows import MU, Rows
 from bayesreg.model import predictors
 from bayesreg.model.spec import Spec
@@ -81,7 +82,8 @@ def obstacle(spec: Spec) -> str | None:
         return None
     if len(spec.layout.formulas) + len(spec.layout.scalars) > 1 + _MOST_PARAMETERS:
         return f"more than {_MOST_PARAMETERS} predictors"
-    cells = sum(columns.values.size for columns in spec.training.terms)
+    read = np.size if sparse_design.levels(spec.training) is None else np.count_nonzero
+    cells = sum(read(columns.values) for columns in spec.training.terms)
     if spec.moments.rows < _FEWEST_ROWS or cells < max(_FEWEST_CELLS, count**3 / 2):
         return "so few rows cost less to read"
     return None

@@ -41,16 +41,36 @@ class Linear(Likelihood):
     gradient: Doubles
 
 
+class Run(Struct):
+    """Neighbouring entries of a matrix's ``row``: its values from ``start`` up to ``end``."""
+
+    row: int
+    column: int
+    start: int
+    end: int
+
+
+class Matrix(Struct):
+    """A matrix as the ``runs`` of non-zero values along its rows."""
+
+    count: int
+    runs: Pointer[Run]
+    values: Doubles
+
+
 class Sufficient(Likelihood):
     """The R factor of [X y], whose columns have the ``indices`` of theta.
 
-    The index of ``sigma`` is -1 if the noise is known.
+    The index of ``sigma`` is -1 if the noise is known. Of its ``rows`` that are not all zero, row k
+    has the runs from ``starts[k]`` up to the next.
     """
 
     width: int
     indices: Integers
     sigma: int
-    r: Doubles
+    r: Matrix
+    rows: int
+    starts: Integers
     n: float
     constant: float
 
@@ -171,23 +191,6 @@ class Step(Struct):
     b: int
     c: int
     indices: Integers
-
-
-class Run(Struct):
-    """Neighbouring entries of a matrix's ``row``: its values from ``start`` up to ``end``."""
-
-    row: int
-    column: int
-    start: int
-    end: int
-
-
-class Matrix(Struct):
-    """A matrix as the ``runs`` of non-zero values along its rows."""
-
-    count: int
-    runs: Pointer[Run]
-    values: Doubles
 
 
 HEAD = 4  # logp, log-likelihood, log prior and log Jacobian come before the gradient.

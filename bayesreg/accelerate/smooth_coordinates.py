@@ -24,11 +24,21 @@ from bayesreg.model.priors.monotone import MonotonePrior
 from bayesreg.model.priors.scalar import UnivariatePrior
 from bayesreg.model.priors.splines import SplinePrior
 from bayesreg.model.spec import Spec
+from bayesreg.model.terms.smooth import Smooth
 
 # Of 0 to 0.6, values near this one mixed best on simulated weak curves.
 _SQUEEZE = 0.4
 _FEW_ROWS = 1_000
 _CAREFUL = 0.98
+_MANY_CURVES = 4
+
+
+def _of_most_levels(spec: Spec) -> range:
+    """The indices of the coefficients of the smooth that has the most curves, if it has many."""
+    smooths = spec.recipe.terms_of(Smooth)
+    at = max(smooths, key=lambda k: len(smooths[k].curves))
+    start = spec.layout.places[at].start
+    return range(start, start + smooths[at].width * (len(smooths[at].curves) >= _MANY_CURVES))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -52,10 +62,18 @@ class Curves(PriorBlock):
 
     @classmethod
     def of(cls, spec: Spec) -> Curves:
-        """Merge a model's spline priors: the last smooth first, and the straight parts last."""
+        """Merge a model's spline priors: the last smooth first, and the straight parts last.
+
+        The curves of a factor with many levels follow all the others. They share no rows, so they
+        stay independent as they are integrated out, and the pilot stays sparse.
+        """
         blocks = spec.spline_priors[::-1]
-        parts = [(b, slice(len(b.straight), None), 0.0) for b in blocks]
-        parts += [(b, slice(k, k + 1), sd) for b in blocks for k, sd in enumerate(b.straight)]
+        by_level = _of_most_levels(spec)
+        parts = []
+        for late in (False, True):
+            own = [b for b in blocks if (b.indices[0] in by_level) == late]
+            parts += [(b, slice(len(b.straight), None), 0.0) for b in own]
+            parts += [(b, slice(k, k + 1), sd) for b in own for k, sd in enumerate(b.straight)]
         indices = [block.indices[at] for block, at, _ in parts]
         sizes = [len(own) for own in indices]
         sds = np.repeat([block.needs[0] for block, _, _ in parts], sizes)
@@ -131,16 +149,17 @@ class Curves(PriorBlock):
         for part in reversed(self.parts):
             values, turn[part, part] = np.linalg.eigh(table[part, part])
             precision[part] = values.clip(0)
-            before = slice(part.start)
             rows[part] = turn[part, part].T @ table[part]
             rows[part, part.start : size] = 0
             variance = 1 / (precision[part] + sds[part] ** -2.0)
-            table[before] -= (rows[part, before].T * variance) @ rows[part]
+            filled = np.flatnonzero(rows[part].any(axis=0))
+            before = filled[filled < part.start]
+            table[np.ix_(before, filled)] -= (rows[part, before].T * variance) @ rows[part, filled]
         pilot = {
             "turn": turn,
             "precision": precision,
             "pull": rows[:, -1],
-            "coupling": rows[:, :size] @ turn,
+            "coupling": np.hstack([rows[:, part] @ turn[part, part] for part in self.parts]),
             "given": rows[:, size:-1],
             "at": theta[self.beside],
             "level": self._level(theta),

@@ -60,8 +60,15 @@ def _compiled(kinds: tuple[Kind, ...]) -> dict[Kind, int]:
     return dict(zip(kinds, module.addresses(), strict=True))
 
 
-def _in_runs(matrix: Any) -> Record:
+def in_runs(matrix: Any) -> Record:
     """A dense or sparse matrix, as the runs of non-zero values along its rows."""
+    if isinstance(matrix, np.ndarray):  # This way takes no index for each value.
+        filled = matrix != 0
+        rows, edges = np.nonzero(np.diff(filled, prepend=False, append=False))
+        ends = np.cumsum(lengths := edges[1::2] - edges[::2])
+        runs = np.column_stack([rows[::2], edges[::2], ends - lengths, ends]).astype(np.int64)
+        values = np.asarray(matrix[filled], dtype=float)
+        return Record.of(records.Matrix, count=len(runs), runs=runs, values=values)
     rows, columns = matrix.nonzero()
     values = np.array(matrix[rows, columns] if len(rows) else [], dtype=float)
     starts = np.flatnonzero(np.diff(rows * (matrix.shape[1] + 1) + columns, prepend=-2) != 1)
@@ -90,7 +97,7 @@ class Tape(NamedTuple):
     def packed(self, data: Sequence[Any]) -> Record:
         """The constants for these values of the data, as one array. A matrix gives its address."""
         values = tracing.evaluate(self.constants, self.data, data)
-        matrices = {k: _in_runs(value) for k, value in enumerate(values) if np.ndim(value) == 2}
+        matrices = {k: in_runs(value) for k, value in enumerate(values) if np.ndim(value) == 2}
         for k, matrix in matrices.items():
             values[k] = np.array([matrix.table.ctypes.data], dtype=np.int64).view(float)
         return Record(np.hstack([np.zeros(0), *values]), matrices)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy import sparse
 
+from bayesreg.data import sparse_design
 from bayesreg.data.rows import MU
 from bayesreg.model import grouped_statistics, predictors
 from bayesreg.model.families import fisher, links
@@ -59,9 +60,10 @@ def _of_formula(
     (indices, x) = predictors.dense(spec.layout, spec.training, name)
     if name == MU:
         x = fisher.net_of_cutpoints(spec.family, x, weights)
+    gram = sparse_design.gram(x, weights, sparse_design.levels(spec.training))
     columns, effects = _group_columns(spec, theta, name)
     z = sparse.hstack(columns, format="csr") if columns else np.zeros((len(x), 0))
-    system = eliminate(x, z, weights)
+    system = eliminate(x, z, weights, gram)
     of_effects = z.T @ score - np.concatenate([[], *effects])
     return indices, system.information, score @ x - of_effects @ system.absorbed
 

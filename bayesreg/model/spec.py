@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.base.errors import BayesRegError, DataWarning, check_flag, warn
+from bayesreg.data import sparse_design
 from bayesreg.data.moments import Moments
 from bayesreg.data.rows import MU, Rows
 from bayesreg.model import likelihood, predictors, responses
@@ -117,7 +118,9 @@ class Spec:
         if not any(term.parameter == MU for term in self.recipe.terms if isinstance(term, Call)):
             return np.arange(self.layout.width), self.moments
         indices, x = predictors.dense(self.layout, self.training)
-        return indices, Moments.of(self.training.fixed().with_x(x))
+        level = sparse_design.levels(self.training)
+        order, moments = sparse_design.moments(self.training.fixed().with_x(x), level)
+        return indices[order], moments
 
     @property
     def of_mean(self) -> Only:

@@ -47,12 +47,15 @@ class Elimination(NamedTuple):
         return self.gram - self.cross.T @ self.absorbed
 
 
-def eliminate(x: np.ndarray, z: Any, weights: np.ndarray) -> Elimination:
-    """Factorise the equations for dense ``x`` and sparse ``z``, which may have no columns."""
-    weighted = x * weights[:, None]
+def eliminate(x: np.ndarray, z: Any, weights: np.ndarray, gram: np.ndarray | None = None) -> Elimination:
+    """Factorise the equations for dense ``x`` and sparse ``z``, which may have no columns.
+
+    ``gram`` is X'WX, if the caller has a quicker way to it.
+    """
     solve: Any = np.asarray
     if size := z.shape[1]:
         precision = z.T @ (z * weights[:, None]) + sparse.eye_array(size)
         solve = splu(precision.tocsc(), "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True}).solve
-    cross = z.T @ weighted
-    return Elimination(solve, x.T @ weighted, cross, solve(cross))
+    gram = (x.T * weights) @ x if gram is None else gram
+    cross = (z * weights[:, None]).T @ x
+    return Elimination(solve, gram, cross, solve(cross))

@@ -132,7 +132,7 @@ def test_the_showpiece_has_no_divergence_and_passes_the_checks_that_a_line_fails
 
 def test_a_linear_models_gradient_reads_no_rows():
     small, large = (br.linear("y ~ z + s(x)", table(n).eval("y = e"))._spec for n in (200, 20_000))
-    assert tuned.kernel(small).owned["r"].shape == tuned.kernel(large).owned["r"].shape
+    assert tuned.kernel(small).owned["rows"] == tuned.kernel(large).owned["rows"]
     theta = np.random.default_rng(0).uniform(0.5, 1, len(large.layout.labels))
     rows = packing.over_rows(large.family, large.layout, large.training)
     for ours, theirs in zip(tuned.kernel(large)(theta), rows(theta), strict=True):

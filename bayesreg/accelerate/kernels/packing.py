@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from bayesreg.accelerate import records
+from bayesreg.accelerate import records, tape
 from bayesreg.accelerate.compiler import library
-from bayesreg.accelerate.kernels import derived
+from bayesreg.accelerate.kernels import derived, stretches
 from bayesreg.accelerate.records import SIZE, Record
 from bayesreg.accelerate.taylor.polynomial import Polynomial
 from bayesreg.accelerate.taylor.whitening_basis import WhiteningBasis
@@ -23,6 +24,8 @@ from bayesreg.model.priors.block import HALF_LOG_2PI
 from bayesreg.model.priors.layout import Layout
 
 _C_KERNEL = ctypes.CFUNCTYPE(ctypes.c_double, *[ctypes.c_void_p] * 3)
+# Each stretch of rows calls the next, so this limits the depth of the stack.
+_MOST_STRETCHES = 512
 
 
 class Kernel(Record):
@@ -47,8 +50,11 @@ def linear(gradient: np.ndarray) -> Kernel:
 
 def sufficient(indices: np.ndarray, moments: Moments, sigma: int) -> Kernel:
     """The linear model's compiled likelihood, from the R factor of [X y]."""
-    r, constant = np.ascontiguousarray(moments.r), -moments.n * HALF_LOG_2PI - moments.log_sigma
-    fields = {"width": len(r) - 1, "r": r, "n": moments.n, "constant": constant}
+    r = tape.in_runs(moments.r)
+    starts = np.append(np.unique(r.owned["runs"][:, 0], return_index=True)[1], r.owned["count"])
+    constant = -moments.n * HALF_LOG_2PI - moments.log_sigma
+    fields = {"width": len(indices), "rows": len(starts) - 1, "starts": starts, "r": r.table}
+    fields |= {"n": moments.n, "constant": constant, "owner": r}
     return kernel_of("sufficient", records.Sufficient, indices=indices, sigma=sigma, **fields)
 
 
@@ -87,17 +93,32 @@ def _tile(values: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
     return tiles
 
 
-def _term(layout: Layout, columns: Columns, predictor: int) -> Record:
-    """The C record of one term: its columns in blocks, and where its coefficients are in theta."""
+def _term(layout: Layout, columns: Columns, predictor: int, tiles: np.ndarray) -> Record:
+    """The C record of one term: its columns' ``tiles``, and where its coefficients are in theta."""
     fields = {"predictor": predictor, "width": columns.values.shape[1], "start": 0, "indices": 0}
     kind = records.OFFSET
     if columns.term is not None:
         kind, (start, count) = records.DENSE, layout.places[columns.term]
-        fields["start"] = start
+        fields["start"] = start + (0 if columns.which is None else columns.which[0])
         if columns.level is not None:
             indices = start + count * np.arange(fields["width"]) + columns.level[:, None]
             kind, fields["indices"] = records.INDEXED, _tile(indices, np.uint32)
-    return Record.of(records.Term, kind=kind, values=_tile(columns.values), **fields)
+    return Record.of(records.Term, kind=kind, values=tiles, **fields)
+
+
+def _terms(layout: Layout, terms: Sequence[Columns], names: list[str]) -> dict[str, Any]:
+    """The fields of `records.Rows` for ``terms``, which go into the predictors of these ``names``.
+
+    Equal columns are stored once, so that those of every level of a response stay in the cache.
+    """
+    each, last = [], {}
+    for columns in terms:
+        values, tiles = last.get(columns.values.shape, (None, None))
+        if values is None or not np.array_equal(values, columns.values):
+            values, tiles = last[columns.values.shape] = columns.values, _tile(columns.values)
+        each.append(_term(layout, columns, names.index(columns.parameter), tiles))
+    tables = np.array([term.table for term in each])
+    return {"predictors": len(names), "term_count": len(each), "terms": tables, "each": each}
 
 
 def _pool(loop: derived.Loop, weights: np.ndarray) -> tuple[derived.Loop, np.ndarray]:
@@ -135,22 +156,28 @@ def by_hand(family: BaseFamily, rows: Rows, slopes: bool) -> derived.Loop | None
 
 
 def of_case(
-    family: BaseFamily, layout: Layout, rows: Rows, slopes: bool, rest: Kernel | None = None
+    family: BaseFamily, layout: Layout, rows: Rows, slopes: bool, rest: Kernel | None = None, most: int = 1
 ) -> Kernel:
-    """The likelihood of rows that are all of one case, plus ``rest``."""
+    """The likelihood of rows that are all of one case, in at ``most`` stretches, plus ``rest``."""
     rows = collapse(rows)
     if rows.groups:
         # Neighbours in one level would wait on each other's addition to its gradient.
         rows = rows.take(np.random.default_rng(0).permutation(len(rows)))
-    names, constant = rows.parameters, 0.0
-    terms = [_term(layout, columns, names.index(columns.parameter)) for columns in rows.terms]
+    rows, parts = stretches.by_level(rows, most)
+    constant = 0.0
     if (loop := by_hand(family, rows, slopes)) is None:
         loop, shared, constant = derived.loops(family, layout, rows, slopes)
         if shared:
             rest = _over_blocks(layout, *_pool(shared, rows.counts), rest)
-    fields = {"predictors": len(names), "term_count": len(terms), "constant": constant}
-    tables = np.concatenate([term.table for term in terms])
-    return _over_blocks(layout, loop, rows.counts, rest, terms=tables, each=terms, **fields)
+    for at in parts:
+        terms = (own := rows.take(at)).terms
+        if len(parts) > 1:
+            terms = tuple(run for columns in terms for run in stretches.filled(columns))
+        fields = _terms(layout, terms, rows.parameters) | {"constant": constant}
+        part = loop._replace(data=[column[at] for column in loop.data])
+        rest, constant = _over_blocks(layout, part, own.counts, rest, **fields), 0.0
+    assert rest is not None
+    return rest
 
 
 def cases(family: BaseFamily, rows: Rows) -> list[tuple[BaseFamily, Rows]]:
@@ -162,8 +189,8 @@ def cases(family: BaseFamily, rows: Rows) -> list[tuple[BaseFamily, Rows]]:
 def over_rows(family: BaseFamily, layout: Layout, rows: Rows) -> Kernel:
     """The compiled log-likelihood of ``rows``, with its gradient."""
     kernel = None
-    for case, own in cases(family, rows):
-        kernel = of_case(case, layout, own, True, kernel)
+    for case, own in (each := cases(family, rows)):
+        kernel = of_case(case, layout, own, True, kernel, _MOST_STRETCHES // len(each))
     assert kernel is not None
     return kernel
 

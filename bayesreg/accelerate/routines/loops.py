@@ -51,19 +51,26 @@ def linear(table: Linear, theta: Doubles, gradient: Doubles) -> float:
 @any_order
 def sufficient(table: Sufficient, theta: Doubles, gradient: Doubles) -> float:
     """The linear model from the R factor of [X y]: its cost does not depend on the rows."""
-    width, indices, memory = table.width, table.indices, allocate(2 * table.width)
+    width, indices, memory = table.width, table.indices, allocate(2 * table.width + 2)
     if not memory:
         return math.nan
-    coef, slopes = memory, memory + width
+    coef, slopes = memory, memory + (width + 1)
     sigma = theta[table.sigma] if table.sigma >= 0 else 1.0
     precision, squares = 1.0 / (sigma * sigma), 0.0
     for k in range(width):
         coef[k], slopes[k] = theta[indices[k]], 0.0
-    for i in range(width + 1):
-        row = table.r + i * (width + 2)  # From the diagonal on.
-        residual = row[width - i] - dot(row, coef + i, width - i)
-        squares += residual * residual * precision
-        add_multiple(slopes + i, residual * precision, row, width - i)
+    coef[width], slopes[width] = -1.0, 0.0  # The last column is y.
+    runs, values = table.r.runs, table.r.values
+    for i in range(table.rows):
+        excess = 0.0
+        for k in range(table.starts[i], table.starts[i + 1]):
+            run = runs[k]
+            excess += dot(values + run.start, coef + run.column, run.end - run.start)
+        squares += excess * excess * precision
+        for k in range(table.starts[i], table.starts[i + 1]):
+            run = runs[k]
+            own = slopes + run.column
+            add_multiple(own, -excess * precision, values + run.start, run.end - run.start)
     scatter(gradient, slopes, indices, width)
     if table.sigma >= 0:
         gradient[table.sigma] = (squares - table.n) / sigma
