@@ -16,6 +16,7 @@ from bayesreg.accelerate.compiler import library
 from bayesreg.accelerate.given_sigma import GivenSigma
 from bayesreg.accelerate.kernels import packing
 from bayesreg.accelerate.records import HEAD, Record, Tape
+from bayesreg.accelerate.tape import in_runs
 from bayesreg.base import cache, threads
 from bayesreg.base.progress import stage
 from bayesreg.model.conjugacy import GeneralisedSVD
@@ -26,7 +27,7 @@ from bayesreg.model.spec import Spec
 from bayesreg.numerics.whitening import Whitening
 
 _MANY = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 3, ctypes.c_int64)
-_UNWHITENED = dict.fromkeys(("centre", "diagonal", "dense", "dense_size", "columns"), 0)
+_UNWHITENED = dict.fromkeys(("centre", "diagonal", "columns"), 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -209,8 +210,10 @@ class TunedDensity(Density):
         """A function that sets nutpie going on the density's machine code."""
         from bayesreg.accelerate import nutpie_bridge
 
-        arrays = {name: getattr(whitening, name) for name in ("centre", "diagonal", "columns")}
+        arrays = {name: getattr(whitening, name) for name in ("centre", "diagonal")}
         arrays = {name: np.ascontiguousarray(array, dtype=float) for name, array in arrays.items()}
-        dense = np.ascontiguousarray(whitening.dense, dtype=np.int64)
-        record = self._record(True, dense=dense, dense_size=len(dense), **arrays)
+        columns = in_runs(whitening.columns)
+        runs = columns.owned["runs"]
+        runs[:, 0] = whitening.dense[runs[:, 0]]
+        record = self._record(True, columns=columns.table, owner=columns, **arrays)
         return partial(nutpie_bridge.launch, record, start)

@@ -201,7 +201,8 @@ class Tape(Struct):
 
     That starts with the ``size`` coordinates and the two factors. It ends up with the `HEAD`
     numbers and the gradient at ``result``, and the parameters at ``theta``. Only the sampler reads
-    the fields from ``centre`` on, which are a `Whitening`.
+    the fields from ``centre`` on, which are a `Whitening` with its columns in the ``dense`` rows of
+    a square matrix.
     """
 
     size: int
@@ -218,6 +219,4 @@ class Tape(Struct):
     theta_size: int
     centre: Doubles
     diagonal: Doubles
-    dense: Integers
-    dense_size: int
-    columns: Doubles
+    columns: Matrix

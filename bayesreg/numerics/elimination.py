@@ -47,7 +47,9 @@ class Elimination(NamedTuple):
         return self.gram - self.cross.T @ self.absorbed
 
 
-def eliminate(x: np.ndarray, z: Any, weights: np.ndarray, gram: np.ndarray | None = None) -> Elimination:
+def eliminate(
+    x: np.ndarray, z: Any, weights: np.ndarray, gram: np.ndarray | None = None
+) -> Elimination:
     """Factorise the equations for dense ``x`` and sparse ``z``, which may have no columns.
 
     ``gram`` is X'WX, if the caller has a quicker way to it.

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+
+# A coupling of this many sds does not slow a sampler, even if thousands of coordinates have one.
+_NEGLIGIBLE = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +35,16 @@ class Whitening:
     def dense_axes(self) -> np.ndarray:
         """The rows of the identity matrix that belong to the ``dense`` coordinates."""
         return 1.0 * (self.dense[:, None] == np.arange(len(self.centre)))
+
+    def pruned(self) -> Whitening:
+        """A copy with zeros for its negligible couplings, if nearly all of them are so.
+
+        Those are the entries of ``columns`` that move a coordinate outside the ``dense`` ones.
+        """
+        small = np.abs(self.columns) < _NEGLIGIBLE * self.diagonal
+        if small.sum() <= 0.9 * len(self.dense) * np.count_nonzero(self.diagonal):
+            return self
+        return replace(self, columns=np.where(small, 0.0, self.columns))
 
     def along(self, z: np.ndarray) -> np.ndarray:
         """Map a step in z to the step in u: the linear part of the map."""

@@ -156,7 +156,12 @@ def by_hand(family: BaseFamily, rows: Rows, slopes: bool) -> derived.Loop | None
 
 
 def of_case(
-    family: BaseFamily, layout: Layout, rows: Rows, slopes: bool, rest: Kernel | None = None, most: int = 1
+    family: BaseFamily,
+    layout: Layout,
+    rows: Rows,
+    slopes: bool,
+    rest: Kernel | None = None,
+    most: int = 1,
 ) -> Kernel:
     """The likelihood of rows that are all of one case, in at ``most`` stretches, plus ``rest``."""
     rows = collapse(rows)

@@ -101,22 +101,19 @@ def many(tape: Tape, points: Doubles, out: Doubles, count: int) -> int:
 @any_order
 def logp(size: int, z: Doubles, slope: Doubles, value: Doubles, tape: Tape) -> int:
     """The log density and its gradient in whitened coordinates, as nutpie calls it."""
-    work, dense, diagonal = allocate(tape.workspace), tape.dense, tape.diagonal
+    work, diagonal = allocate(tape.workspace), tape.diagonal
     if not work:
         return -1
+    _with_matrix(records.PRODUCT_BACK, tape.columns, size, work, z, z)
     for k in range(size):
-        work[k] = diagonal[k] * z[k]
-    for j in range(tape.dense_size):
-        add_multiple(work, z[dense[j]], tape.columns + j * size, size)
-    add_multiple(work, 1.0, tape.centre, size)
+        work[k] += diagonal[k] * z[k] + tape.centre[k]
     _run(tape, work)
     gradient, total = work + (tape.result + HEAD), work[tape.result]
     value[0] = total
+    _with_matrix(records.PRODUCT, tape.columns, size, slope, gradient, z)
     for k in range(size):
-        slope[k] = diagonal[k] * gradient[k]
+        slope[k] += diagonal[k] * gradient[k]
         total += gradient[k]
-    for j in range(tape.dense_size):
-        slope[dense[j]] += dot(tape.columns + j * size, gradient, size)
     release(work)
     # A positive code tells nutpie to treat the point as a divergence, and a negative one to stop.
     return 0 if abs(total) < math.inf else 3

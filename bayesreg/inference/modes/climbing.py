@@ -57,7 +57,7 @@ def at_mode(density: Density, rough: Whitening, iterations: int = 60, couple: bo
     if np.isfinite(reduced).all():
         columns = inverse_root(reduced, 1e-4) @ rough.along(units)
     whitening = Whitening(centre, rough.diagonal, dense, np.ascontiguousarray(columns))
-    return Basin(density, whitening, float(top.logp[0]))
+    return Basin(density, whitening.pruned(), float(top.logp[0]))
 
 
 def _solve(apply: Callable[[np.ndarray], np.ndarray], targets: np.ndarray) -> np.ndarray:
