@@ -5,7 +5,7 @@ It equals ArviZ's, which loops over rows in Python. That would be most of the ti
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -84,38 +84,54 @@ def _tail_size(draws: int, r_eff: float) -> int:
     return int(3 * np.sqrt(draws / r_eff) if draws * r_eff > 225 else draws / 5)
 
 
-def smooth_tails(ratios: np.ndarray, r_eff: float) -> np.ndarray:
-    """Replace the largest of each row's ``ratios`` by Pareto quantiles in place, and return its k.
+def _largest(values: np.ndarray, size: int) -> np.ndarray:
+    """The flat positions of the ``size`` largest values of each row, in rising order of value."""
+    each = np.arange(len(values))[:, None]
+    at = values.argpartition(-size, axis=1)[:, -size:] + each * values.shape[1]
+    return at.take(values.take(at).argsort(axis=1) + each * size)
 
-    The ratios are rows by draws, on any scale, and are not logs. Where no tail can be fitted, k is
-    NaN and the row is of no use.
+
+class Tails(NamedTuple):
+    """Each row's Pareto ``k`` and its largest ratios, ``raw`` and ``smoothed``, in rising order.
+
+    ``at`` has their flat positions. Where no tail can be fitted, k is NaN and the rest is useless.
     """
-    count = ratios.shape[1]
+
+    k: np.ndarray
+    at: np.ndarray
+    raw: np.ndarray
+    smoothed: np.ndarray
+
+
+def tails_of(ratios: np.ndarray, r_eff: float) -> Tails:
+    """Fit the tail of each row of importance ratios, which are on any scale and are not logs."""
+    rows, count = ratios.shape
     size = _tail_size(count, r_eff)
     if not _FEWEST_IN_TAIL <= size < count:
-        return np.full(len(ratios), np.nan)
-    each = np.arange(len(ratios))[:, None]
-    at = ratios.argpartition(-size - 1, axis=1)[:, -size - 1 :] + each * count
+        none = np.empty((rows, 0))
+        return Tails(np.full(rows, np.nan), none.astype(np.intp), none, none)
+    at = _largest(ratios, size + 1)
     top = ratios.take(at)
-    order = top.argsort(axis=1) + each * (size + 1)
-    at = at.take(order[:, 1:])
-    top = top.take(order)
     largest = top[:, -1:]
     with np.errstate(all="ignore"):
         cutoff = top[:, :1] / largest
         k, scale = _fit(top[:, 1:] / largest - cutoff)
         survival = np.log1p(-(np.arange(size) + 0.5) / size)
-        tail = np.minimum(cutoff + scale / k * np.expm1(-k * survival), 1) * largest
-    ratios.put(at, tail)
-    return np.where(np.isfinite(tail).all(axis=1), k[:, 0], np.nan)
+        smoothed = np.minimum(cutoff + scale / k * np.expm1(-k * survival), 1) * largest
+    k = np.where(np.isfinite(smoothed).all(axis=1), k[:, 0], np.nan)
+    return Tails(k, at[:, 1:], top[:, 1:], smoothed)
 
 
 def fit_tails(log_ratios: np.ndarray, r_eff: float) -> tuple[np.ndarray, np.ndarray]:
-    """Normalised log weights and k for each row of log ratios, by `smooth_tails`."""
+    """Normalised log weights and k for each row, whose largest weights become Pareto quantiles.
+
+    Where no tail can be fitted, k is NaN and the weights are of no use.
+    """
     with np.errstate(all="ignore"):
         shifted = log_ratios - log_ratios.max(axis=1, keepdims=True)
         weights = np.exp(shifted)
-        k = smooth_tails(weights, r_eff)
+        k, at, _, smoothed = tails_of(weights, r_eff)
+        weights.put(at, smoothed)
         total = np.log(weights.sum(axis=1, keepdims=True))
         log_weights = np.log(weights, out=weights)
         if (shifted < -LOG_RANGE).any():  # Such a weight may underflow, and its log does not.

@@ -71,6 +71,19 @@ def test_loo_leaves_an_outlier_and_a_lone_level_to_logs():
     assert np.flatnonzero(assert_loo_equals_that_in_logs(fit._posterior)).tolist() == [0, 1]
 
 
+def test_loo_leaves_a_row_of_high_leverage_to_logs():
+    data = table().assign(alone=np.arange(48) == 5)
+    fit = with_normal_draws("number ~ alone", "gaussian", data, 0.0)
+    theta = fit._posterior.theta.copy()
+    # The row's predictor has an sd of 0.96 sigma: its leverage is 0.92, and its tail is cut short.
+    even = np.random.default_rng(0).permutation(special.ndtri(np.linspace(0.002, 0.998, 1000)))
+    shift = 0.96 * theta[..., -1] * (even / even.std()).reshape(2, 500)
+    theta[..., 1] = data.number[5] - theta[..., 0] + shift
+    posterior = replace(fit._posterior, theta=theta)
+    assert 0.3 < loo._of_ordinary_rows(posterior, posterior.spec.training)[0][1, 5] < 0.66
+    assert np.flatnonzero(assert_loo_equals_that_in_logs(posterior)).tolist() == [5]
+
+
 @pytest.mark.filterwarnings("ignore:The average that divides")
 @pytest.mark.parametrize(("formula", "family"), MODELS)
 @pytest.mark.parametrize("groups", [True, "population"])

@@ -126,6 +126,13 @@ class Bernoulli(Binomial):
         """The log probability of a 0/1 outcome: log p where y is 1, else log(1 - p)."""
         return links.log_outcome(self.link, values[ETA], y > 0)
 
+    def reciprocal_pdf(self, y: Any, values: Values) -> tuple[np.ndarray, Any]:
+        """Under the logit link, 1 / p(y) is 1 plus the odds against y, and needs no logarithm."""
+        if self.link != "logit":
+            return super().reciprocal_pdf(y, values)
+        odds = values[ETA] * np.where(y > 0, -1.0, 1.0)
+        return np.add(np.exp(odds, out=odds), 1, out=odds), 0.0
+
     def log_tail(self, y: Any, values: Values, upper: bool) -> Any:
         """Log P(Y > 0) = log p if ``upper``, else log P(Y = 0); y is taken to be 0."""
         return links.log_outcome(self.link, values[ETA], upper)

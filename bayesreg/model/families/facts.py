@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+import numpy as np
+
 from bayesreg.model.families.core import CoreFamily
+from bayesreg.model.families.links import Values
 
 
 class Facts(CoreFamily):
@@ -72,3 +77,13 @@ class Facts(CoreFamily):
     def dispersion(self) -> str | None:
         """The name of the estimated parameter that sets how widely y varies, if there is one."""
         return next(iter(self.free), None)
+
+    def reciprocal_pdf(self, y: Any, values: Values) -> tuple[np.ndarray, Any]:
+        """C / p(y) as rows by draws, and each row's log c, which makes it at least 1.
+
+        These are the importance ratios that leave a row out.
+        """
+        density = self.logpdf(y, values)
+        top = density.max(axis=1)
+        ratios = top[:, None] - density
+        return np.exp(ratios, out=ratios), top

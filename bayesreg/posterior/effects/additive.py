@@ -28,6 +28,8 @@ from bayesreg.posterior.prediction.population_predictor import PopulationPredict
 # The most values of a column, and the most cells of changed columns, that share one pass.
 _MOST_VALUES = 1024
 _MOST_CELLS = 1 << 24
+# The largest shift of a predictor whose exponential is far from overflow.
+_MOST_SHIFT = 300.0
 # How often the step of a design's derivative may shrink.
 _TRIES = 10
 # With more, the derivatives of each level's probability in each predictor take too much memory.
@@ -97,12 +99,25 @@ class AdditiveAverager(Averager):
         predictor = self.predictor
         mean = self.predictor.mean_function
         (name,) = own.parameters
+        is_logistic = mean.sole_parameter(predictor.parameter) == name == MU
+        is_logistic &= mean.link_of[name] == "logit" and not predictor.integrates(self.rows)
+        factors = None
+        if is_logistic and isinstance(changes, np.ndarray) and np.abs(changes).max() < _MOST_SHIFT:
+            factors = np.exp(changes)
 
         def predictions(block: Rows) -> Iterator[np.ndarray]:
             """The predictions of a block of rows, after each change in turn."""
             at = block.index.to_numpy()
             values = predictor.values(block)
             rest = mean.predictor(values, name) - predictor.part(own.take(at), name)
+            if factors is not None:
+                # expit(rest + shift) = c / (c + exp(-rest)), so all shifts share one exponential.
+                with np.errstate(over="ignore"):
+                    odds = np.exp(np.negative(rest, out=rest), out=rest)
+                for factor in factors:
+                    total = odds + factor
+                    yield np.divide(factor, total, out=total)
+                return
             for change in changes:
                 shift = (
                     predictor.part(change.take(at), name) if isinstance(change, Rows) else change

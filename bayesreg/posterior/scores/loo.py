@@ -45,6 +45,8 @@ _FEWEST_DRAWS = 10
 # Rows whose estimated k is above the first have their leverage checked against the second.
 _SUSPECT_K = 0.3
 _HIGH_LEVERAGE = 0.9
+# If smoothing leaves less than this share of a sum, finding it by subtraction would lose digits.
+_LEAST_KEPT = 0.01
 _NAME = "Leaving one row out (LOO)"
 _EFFICIENCY: WeakKeyDictionary[Posterior, float] = WeakKeyDictionary()
 
@@ -183,7 +185,10 @@ def mostly_unsmoothed(posterior: Posterior) -> bool:
 
 
 def _of_ordinary_rows(posterior: Posterior, rows: Rows) -> tuple[np.ndarray, ...]:
-    """PSIS on the likelihoods themselves, which takes one exponential for each row and draw.
+    """PSIS on the ratios and not their logs, with one exponential for each row and draw.
+
+    Outside the smoothed tail, a weight times its likelihood is the same for every row, so the
+    numerator of a row's score needs only that tail.
 
     Returns the rows' elpd, k and in-sample log density, as (3, rows); each draw's influence on the
     total; and a mask of the rows that are left to `left_out`, which works in logs. Those have an
@@ -194,46 +199,58 @@ def _of_ordinary_rows(posterior: Posterior, rows: Rows) -> tuple[np.ndarray, ...
     r_eff = relative_efficiency(posterior)
     full = np.exp(importance.smooth(posterior.log_ratio)[0])
     log_ratio = posterior.log_ratio - posterior.log_ratio.max()
-    least = log_ratio.min()
     ratio = np.exp(log_ratio)
     ones = np.ones(count)
 
     def of_block(block: Rows) -> tuple[list[np.ndarray], np.ndarray]:
         """One block's three results and mask of rows that are left, and the draws' influence."""
-        density = predictor.logpdf(block)
-        top = density.max(axis=1)
-        likelihood = density - top[:, None]
-        np.exp(likelihood, out=likelihood)
-        fitted = np.log(likelihood @ full) + top
-        # The span of each row's log weights is at most this, and equals it for exact draws.
-        span = -np.log(likelihood.min(axis=1)) - least
-        weights = ratio / likelihood
-        k = psis.smooth_tails(weights, r_eff)
-        constant = span < psis.CONSTANT
-        weights[constant] = ratio / likelihood[constant]
+        weights, scale = predictor.family.reciprocal_pdf(
+            block.response[:, None], predictor.values(block)
+        )
+        fitted = np.log(np.reciprocal(weights) @ full) + scale
+        if log_ratio.any():
+            weights *= ratio
+        k, at, raw, smoothed = psis.tails_of(weights, r_eff)
+        largest = raw.max(axis=1, initial=0)
+        # Constant weights have no tail. Only a row whose tail is flat can have them.
+        floor = largest * np.exp(-psis.CONSTANT)
+        flat = np.flatnonzero((raw[:, :1] > floor[:, None]).any(axis=1))
+        constant = flat[weights[flat].min(axis=1) > floor[flat]]
+        smoothed[constant] = raw[constant]
         k[constant] = 0.0
-        done = (span < psis.LOG_RANGE) & (k <= psis.k_threshold(count))
-        if len(at := np.flatnonzero(done & (k > _SUSPECT_K))):
-            done[at] = ~(_leverage(predictor, block.take(at)) > _HIGH_LEVERAGE)
-        terms = np.multiply(likelihood, weights, out=likelihood)
-        terms[~done] = weights[~done] = 1.0
-        above = terms @ ones
+        weights.put(at, smoothed)
+        draws = at - count * np.arange(len(block))[:, None]
+        gains = ratio[draws] * (smoothed / raw - 1)
+        above = ratio.sum() + gains.sum(axis=1)
         below = weights @ ones
-        counts = block.counts * done
-        influence = count * (counts / above @ terms - counts / below @ weights)
-        return [np.log(above / below) + top, k, fitted, ~done], influence
+        done = (k <= psis.k_threshold(count)) & (below < np.exp(psis.LOG_RANGE))
+        done &= above > _LEAST_KEPT * ratio.sum()
+        weights[~done] = gains[~done] = 0.0
+        per_above, per_below = np.where(done, block.counts / [above, below], 0)
+        influence = per_above.sum() * ratio - per_below @ weights
+        influence += np.bincount(draws.ravel(), (per_above[:, None] * gains).ravel(), count)
+        return [np.log(above / below) + scale, k, fitted, ~done], count * influence
+
+    def of_piece(piece: Rows) -> tuple[np.ndarray, np.ndarray]:
+        """The results of one thread's rows, where high leverage counts as a possible failure."""
+        table, influence = joined(map(of_block, predictor.blocks(piece, doubled=True)))
+        if len(at := np.flatnonzero((table[1] > _SUSPECT_K) & (table[3] == 0))):
+            leverage = [_leverage(predictor, some) for some in predictor.blocks(piece.take(at))]
+            if len(high := at[np.concatenate(leverage) > _HIGH_LEVERAGE]):
+                table[3, high] = True
+                influence -= joined(map(of_block, predictor.blocks(piece.take(high))))[1]
+        return table, influence
 
     table = np.ones((4, len(rows)))
     influence = np.zeros(count)
-    shared = ~predictor.is_new(_forgetting_own_effects(posterior.spec, rows))
-    if shared.any() and least > -psis.LOG_RANGE:
+    shared = np.flatnonzero(~predictor.is_new(_forgetting_own_effects(posterior.spec, rows)))
+    if len(shared) and log_ratio.min() > -psis.LOG_RANGE:
+        if rows.groups:  # The rows of a level go together, while its draws are in the cache.
+            codes = max((columns.codes for columns in rows.groups), key=np.max)
+            shared = shared[np.argsort(codes[shared], kind="stable")]
+            rows = rows.take(shared)
         with np.errstate(all="ignore"):
-            table[:, shared], influence = joined(
-                predictor.map_pieces(
-                    lambda piece: joined(map(of_block, predictor.blocks(piece, doubled=True))),
-                    rows_where(rows, shared),
-                )
-            )
+            table[:, shared], influence = joined(predictor.map_pieces(of_piece, rows))
     return table[:3], influence, table[3] > 0
 
 
