@@ -9,13 +9,14 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from bayesreg.accelerate import monotone_coordinates, smooth_coordinates
 from bayesreg.data.moments import norms
+from bayesreg.data.rows import MU
 from bayesreg.model import information, predictors
 from bayesreg.model.priors.block import PriorBlock, in_order
 from bayesreg.model.priors.cutpoints import CutpointPrior
@@ -26,6 +27,7 @@ from bayesreg.model.spec import Spec
 
 # Fewer levels than the first number always count as few, and more than the second never do.
 _FEW_LEVELS = 10, 50
+_STEP = 0.01  # A relative change in a variance, for a finite difference.
 
 
 class _Term(NamedTuple):
@@ -39,10 +41,21 @@ class _Term(NamedTuple):
     columns: list[tuple[int, int]]
 
 
+def _parents(inner: np.ndarray, outer: np.ndarray, count: int) -> np.ndarray | None:
+    """The ``outer`` level that each of ``count`` inner ones lies in; None if they are crossed."""
+    parent = np.zeros(count, dtype=np.int64)
+    parent[inner] = outer
+    return parent if np.array_equal(parent[inner], outer) else None
+
+
 def _terms(spec: Spec) -> list[_Term]:
     """The group terms from coarse to fine, each with the earlier terms that it is nested in."""
     members = sorted(
         zip(spec.group_priors, spec.training.groups, strict=True), key=lambda x: len(x[0].dim[1])
+    )
+    chain = all(
+        _parents(inner.codes, outer.codes, len(block.dim[1])) is not None
+        for (_, outer), (block, inner) in itertools.pairwise(members)
     )
     terms: list[_Term] = []
     for block, member in members:
@@ -53,24 +66,46 @@ def _terms(spec: Spec) -> list[_Term]:
         outer = {}
         columns = [(len(terms), i) for i in range(width)]
         for k, other in enumerate(terms):
-            parent = np.zeros(count, dtype=np.int64)
-            parent[member.codes] = other.level
-            alike = other.block.parameter == block.parameter
-            if alike and np.array_equal(parent[member.codes], other.level):
+            parent = _parents(member.codes, other.level, count)
+            if other.block.parameter == block.parameter and parent is not None:
                 outer[k] = parent
                 own = range(len(other.block.effects))
                 z += [other.z[i] for i in own]
                 indices += [other.indices[parent, i] for i in own]
                 columns += [(k, i) for i in own]
         shared = [b.indices for b in spec.spline_priors if b.parameter == block.parameter]
-        # Few levels with many rows leave the fixed coefficients far looser than each level's line.
-        # Correlated effects follow them along a bent ridge, unless they are whitened given them.
-        if block.eta is not None and count < np.clip(np.sqrt(spec.moments.n), *_FEW_LEVELS):
+        # Few levels leave the fixed coefficients far looser than each level's own line. The effects
+        # follow them along a ridge, which bends unless the effects are whitened given them. Beside
+        # a crossed term they follow that too, so this pays only for correlated effects.
+        fewest = np.clip(np.sqrt(spec.moments.n), *_FEW_LEVELS) if block.eta else 0
+        if count < (_FEW_LEVELS[1] if chain else fewest):
             shared.insert(0, spec.layout.coefficients(block.parameter))
         needs = np.concatenate([block.needs, *indices[width:], *shared])
         block = replace(block, needs=needs, shared=sum(map(len, shared)))
         terms.append(_Term(block, member.codes, z, np.array(indices).T, outer, columns))
-    return terms
+    return [term._replace(block=_blurred(spec, terms, k, chain)) for k, term in enumerate(terms)]
+
+
+def _noise(spec: Spec) -> int | None:
+    """The index of the noise's sd, if that is one number."""
+    return spec.layout.scalars.get(spec.family.noise or "")
+
+
+def _blurred(spec: Spec, terms: list[_Term], k: int, chain: bool) -> GroupEffectsPrior:
+    """Term k's prior, which also needs the sds that decide how well its levels are known.
+
+    Those are the sds of the uncorrelated terms that are nested in it. The noise's counts too, if
+    the terms form one ``chain`` and this one is given the fixed coefficients. Otherwise a level's
+    distance from its estimate includes theirs, which does not shrink with the noise.
+    """
+    block = terms[k].block
+    inner = (term.block for term in terms if k in term.outer and term.block.eta is None)
+    sds = [sd for each in inner for sd in each.sds]
+    noise = _noise(spec) if chain and block.parameter == MU else None
+    if noise is not None and len(block.dim[1]) < _FEW_LEVELS[1]:
+        sds.append(noise)
+    own = len(block.effects) - len(block.moved)
+    return replace(block, needs=np.insert(block.needs, own, sds), blurring=len(sds))
 
 
 def _anchored(spec: Spec, block: NoiseScaledPrior) -> NoiseScaledPrior:
@@ -141,7 +176,40 @@ def _for_effects(spec: Spec, theta: np.ndarray) -> list[GroupEffectsPrior]:
         precision = np.array([[by_level(curvature * a * b) for a in term.z] for b in term.z]).T
         pulls = [slope, *(curvature * _shared_columns(spec, terms, term.block.parameter).T)]
         sums.append((precision, np.array([[by_level(b * a) for a in term.z] for b in pulls]).T))
-    piloted = []
+    pilots = _eliminate(terms, sums, theta)
+    nested = any(term.outer for term in terms)
+
+    @cache
+    def widened(index: int) -> list[dict[str, np.ndarray]]:
+        """The pilots, with the variance of the noise or of a term a little larger."""
+        if index == _noise(spec):
+            return _eliminate(terms, [(p / (1 + _STEP), g) for p, g in sums], theta)
+        return _eliminate(terms, sums, np.where(np.arange(len(theta)) == index, np.sqrt(1 + _STEP), 1) * theta)
+
+    for k, (term, pilot) in enumerate(zip(terms, pilots, strict=True)):
+        own = len(term.block.effects) - len(term.block.moved)
+        sds = term.block.needs[own : own + term.block.blurring]
+        # The share that each has in the variance of a level's estimate.
+        shares = np.ones((len(sds), len(term.indices)))
+        for row, index in enumerate(sds.tolist() if nested else ()):
+            with np.errstate(all="ignore"):
+                ratio = pilot["precision0,0"] / widened(index)[k]["precision0,0"]
+            shares[row] = np.nan_to_num((ratio - 1) / _STEP).clip(0, 1)
+        shares /= np.maximum(shares.sum(axis=0), 1)
+        pilot |= {f"blur{row}": share / theta[sds[row]] ** 2 for row, share in enumerate(shares)}
+        pilot["steady"] = np.maximum(1 - shares.sum(axis=0), 0)
+    return [replace(term.block, pilot=pilot) for term, pilot in zip(terms, pilots, strict=True)]
+
+
+def _eliminate(
+    terms: list[_Term], sums: list[tuple[np.ndarray, np.ndarray]], theta: np.ndarray
+) -> list[dict[str, np.ndarray]]:
+    """Each term's pilot, from the finest up, each being integrated out of those around it.
+
+    ``sums`` has each term's precision and gradients by level, from its rows alone.
+    """
+    sums = [(precision.copy(), gradient.copy()) for precision, gradient in sums]
+    pilots = []
     for term, (precision, gradient) in reversed(list(zip(terms, sums, strict=True))):
         width = len(term.block.effects)
         now = theta[term.indices]
@@ -153,7 +221,9 @@ def _for_effects(spec: Spec, theta: np.ndarray) -> list[GroupEffectsPrior]:
         for i, j in itertools.product(range(width), range(len(term.z))):
             name = f"precision{i},{j}" if j < width else f"coupling{i},{j - width}"
             pilot[name] = precision[:, i, j]
-        piloted.append(replace(term.block, pilot=pilot))
+        pilots.append(pilot)
+        if not term.outer:
+            continue
         root = np.linalg.inv(term.block.covariance_factor(theta[None])[0])
         prior = root.T @ root
         rows = precision[:, :width]
@@ -164,7 +234,7 @@ def _for_effects(spec: Spec, theta: np.ndarray) -> list[GroupEffectsPrior]:
             at = [term.columns.index(column) for column in terms[k].columns]
             np.subtract.at(sums[k][0], parent, share[:, at] @ rows[..., at])
             np.subtract.at(sums[k][1], parent, lost[:, at])
-    return piloted[::-1]
+    return pilots[::-1]
 
 
 def _for_coefficients(

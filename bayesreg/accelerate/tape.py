@@ -35,6 +35,7 @@ _CODES = {
     vectors.solve: records.SOLVE,
     vectors.solve_back: records.SOLVE_BACK,
 }
+_TRANSPOSED = {vectors.product: records.PRODUCT_BACK, vectors.product_back: records.PRODUCT}
 
 
 @vectors.structural(lambda theta: len(theta) + 1)
@@ -60,6 +61,11 @@ def _compiled(kinds: tuple[Kind, ...]) -> dict[Kind, int]:
     return dict(zip(kinds, module.addresses(), strict=True))
 
 
+def _tall(matrix: Any) -> bool:
+    """Whether a matrix is kept transposed, so that its runs are long."""
+    return bool(matrix.shape[0] > matrix.shape[1])
+
+
 def in_runs(matrix: Any) -> Record:
     """A dense or sparse matrix, as the runs of non-zero values along its rows."""
     if isinstance(matrix, np.ndarray):  # This way takes no index for each value.
@@ -81,8 +87,8 @@ class Tape(NamedTuple):
     """The ``steps`` that work out some outputs, at the ``places`` in a ``workspace`` of doubles.
 
     Output k has ``lengths[k]`` entries, and is ready after ``counts[k]`` steps. The ``constants``
-    are numbers, or traced functions of the ``data`` alone. ``indices`` keeps alive the arrays that
-    steps point to.
+    are numbers, or traced functions of the ``data`` alone, for which NumPy works out the nodes
+    ``derived``. ``indices`` keeps alive the arrays that steps point to.
     """
 
     steps: np.ndarray
@@ -91,16 +97,25 @@ class Tape(NamedTuple):
     lengths: list[int]
     workspace: int
     constants: list[Any]
+    derived: list[tracing.Node]
     data: Sequence[Vector]
     indices: list[np.ndarray]
 
     def packed(self, data: Sequence[Any]) -> Record:
         """The constants for these values of the data, as one array. A matrix gives its address."""
-        values = tracing.evaluate(self.constants, self.data, data)
-        matrices = {k: in_runs(value) for k, value in enumerate(values) if np.ndim(value) == 2}
+        known = dict(zip(map(id, self.data), data, strict=True))
+        with np.errstate(all="ignore"):
+            for node in self.derived:
+                known[id(node)] = node.op(*[known.get(id(a), a) for a in node.args])
+        values = [known.get(id(constant), constant) for constant in self.constants]
+        matrices = {
+            k: in_runs(value.T if _tall(value) else value)
+            for k, value in enumerate(values)
+            if getattr(value, "ndim", 0) == 2
+        }
         for k, matrix in matrices.items():
             values[k] = np.array([matrix.table.ctypes.data], dtype=np.int64).view(float)
-        return Record(np.hstack([np.zeros(0), *values]), matrices)
+        return Record(np.concatenate([np.zeros(0), *values], axis=None), matrices)
 
 
 class _Writer:
@@ -166,7 +181,7 @@ class _Writer:
         elif op is vectors.repeated or op is likelihood:
             self.step(records.LIKELIHOOD if op is likelihood else records.FILL, size, out, args[0])
         elif op in _CODES:
-            self.step(_CODES[op], size, out, *args)
+            self.step((_TRANSPOSED if _tall(args[0]) else _CODES)[op], size, out, *args)
         else:
             kind = op, tuple(length(a) < size for a in args)
             self.step(_compiled(_USUAL if kind in _USUAL else (kind,))[kind], size, out, *args)
@@ -215,7 +230,8 @@ def of(outputs: Sequence[Vector], inputs: Sequence[Vector], data: Sequence[Vecto
     places = [writer.place(output) for output in outputs]
     assert min(places) >= 0, "An output is a constant."
     steps = np.array(writer.steps, dtype=np.int64)
+    derived = tracing.in_order_of_use(writer.constants)
     lengths = list(map(len, outputs))
     return Tape(
-        steps, counts, places, lengths, writer.workspace, writer.constants, data, writer.indices
+        steps, counts, places, lengths, writer.workspace, writer.constants, derived, data, writer.indices
     )

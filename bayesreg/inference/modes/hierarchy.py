@@ -47,18 +47,22 @@ def _rough(spec: Spec, density: Density, guess: likelihood.Guess) -> Whitening:
     local = _local(density)
     scales = np.where(local, 1.0, 0.3)
     sd = _conditional_sds(spec, guess)
-    for block in spec.blocks:
-        if block.indices[0] < len(sd) and not block.hierarchical:
+    blocks = [block for block in spec.blocks if block.indices[0] < len(sd)]
+    # A small step in each block carries its sds over from theta to u.
+    stepped = np.tile(theta, (len(blocks) + 1, 1))
+    for row, block in zip(stepped, blocks, strict=False):
+        row[block.indices] += 1e-3 * np.resize(sd, len(theta))[block.indices]
+    with np.errstate(all="ignore"):
+        u = density.unconstrain(stepped)
+        changes = 1e3 * np.abs(u[:-1] - u[-1])
+    for block, moved in zip(blocks, changes, strict=True):
+        if not block.hierarchical:
             own = np.isin(indices, block.indices)
-            # A small step carries each sd over from theta to u.
-            pair = np.array([theta, theta])
-            pair[1, block.indices] += 1e-3 * np.resize(sd, len(theta))[block.indices]
-            with np.errstate(all="ignore"):
-                change = 1e3 * np.ptp(density.unconstrain(pair), axis=0)[own]
+            change = moved[own]
             # Cutpoints that all move alike keep their gaps.
             bounded = np.minimum(np.maximum(change, spec.moments.n**-0.5 * (block.size > 1)), 0.3)
             scales[own] = np.where(np.isin(block.indices, scalars), bounded, change)
-        elif block.indices[0] < len(sd) and block.indices[0] not in scalars:
+        elif block.indices[0] not in scalars:
             scales[np.isin(indices, block.indices)] = 1.0
     # The ``u`` of a monotone term's whole change has its units, unless its prior has a bound.
     whole_line = {index for block in spec.blocks if block.unbounded for index in block.indices}

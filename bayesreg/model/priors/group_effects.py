@@ -109,9 +109,10 @@ class GroupEffectsPrior(PriorBlock):
     ``indices`` are the correlations, then each effect's levels. ``needs`` are the sds.
 
     ``u`` holds atanh of the canonical partial correlations, then the effects, whitened level by
-    level. A term that is nested in others is whitened given their effects, so ``needs`` goes on
-    with each such effect, level by level. Last come the ``shared`` coefficients of its formula,
-    such as any smooths', which are given too.
+    level. For that, ``needs`` goes on with three kinds of parameter. First are the ``blurring``
+    sds, of the noise and of the terms nested in this one, which decide how well the rows pin a level
+    down. Next are the effects of the terms that this one is nested in, level by level. Last come
+    the ``shared`` coefficients of its formula, such as any smooths'.
     """
 
     effects: tuple[str, ...]
@@ -120,6 +121,7 @@ class GroupEffectsPrior(PriorBlock):
     eta: float | None
     parameter: str
     key_of_correlations: str
+    blurring: int = 0
     shared: int = 0
     hierarchical = True
     target_accept = 0.9
@@ -155,12 +157,12 @@ class GroupEffectsPrior(PriorBlock):
     def _outer(self) -> int:
         """The number of effects of other group terms within whose levels this term is nested."""
         given = len(self.needs) - len(self.effects) + len(self.moved)
-        return (given - self.shared) // len(self.dim[1])
+        return (given - self.blurring - self.shared) // len(self.dim[1])
 
     @property
     def key(self) -> Hashable:
         """The key of its trace: the counts of its effects, and of those that it is given."""
-        return "Effects", len(self.effects), self.eta is None, self._outer, self.shared
+        return "Effects", len(self.effects), self.eta is None, self.blurring, self._outer, self.shared
 
     def local(self) -> np.ndarray:
         """A mask of the coordinates that are per-level effects, not sds or correlations."""
@@ -246,18 +248,23 @@ class GroupEffectsPrior(PriorBlock):
         if self.shared:
             names = [f"overlap{i}" for i in range(width)]
             numbers |= self._guide(*names, size=(len(self.dim[1]), self.shared))
+        if self.blurring:
+            numbers |= self._guide(*(f"blur{k}" for k in range(self.blurring)), size=len(self.dim[1]))
+            numbers["steady"] = self.pilot.get("steady", np.ones(len(self.dim[1])))
         if self.eta is not None:
             # Under LKJ the partial correlations are independent Beta(a, a) on (-1, 1).
             a = np.array([self.eta + (width - 2 - j) / 2 for j, _ in self._pairs])
             numbers |= {"a": a, "constant": -special.betaln(a, a) - (2 * a - 1) * np.log(2)}
         return numbers
 
-    def _net_of_outer(self, data: dict[str, Any], outer: Any) -> dict[str, Any]:
-        """Condition each level's Gaussian likelihood on the other coefficients, ``outer``.
+    def _pilot_given(self, data: dict[str, Any], given: Any) -> dict[str, Any]:
+        """Each level's Gaussian likelihood, ``given`` the rest of what the block needs.
 
-        Those are the effects of terms that this one is nested in, then any smooth or fixed
-        coefficients. Returns ``data`` with each gradient reduced by what they already explain.
+        Returns ``data`` with each gradient reduced by what other coefficients already explain. A
+        level's estimate has a variance that is ``steady`` plus a multiple of each blurring one, as a
+        share of that at the pilot. Its precision and gradient are divided by that.
         """
+        outer = given[self.blurring :]
         net = dict(data)
         levels = len(self.dim[1])
         for i, k in itertools.product(range(len(self.effects)), range(self._outer)):
@@ -266,6 +273,10 @@ class GroupEffectsPrior(PriorBlock):
         for i in range(len(self.effects)) if self.shared else ():
             used = data[f"overlap{i}"] @ outer[self._outer * levels :]
             net[f"pull{i}"] = net[f"pull{i}"] - used
+        if self.blurring:
+            blur = sum(data[f"blur{k}"] * given[k] ** 2 for k in range(self.blurring))
+            sharpness = 1 / (data["steady"] + blur)
+            net |= {k: v * sharpness for k, v in net.items() if k.startswith(("pull", "precision"))}
         return net
 
     def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
@@ -305,7 +316,7 @@ class GroupEffectsPrior(PriorBlock):
             own = sds[i] * np.exp(log_rest[i]) if factor[i] else sds[i]
             factor[i] = [sds[i] * f for f in factor[i]] + [own]
         cholesky = {(i, i - k): f for i in range(width) for k, f in enumerate(factor[i][::-1])}
-        root, centre = _whitening(cholesky, self._net_of_outer(data, outer), width)
+        root, centre = _whitening(cholesky, self._pilot_given(data, outer), width)
         z = [u[count + i * levels : count + (i + 1) * levels] for i in range(width)]
         standard = _unwhiten(root, centre, z)
         for i in reversed(range(width)):
@@ -358,11 +369,10 @@ class GroupEffectsPrior(PriorBlock):
         """Map draws to atanh of the partial correlations, and the whitened group effects."""
         width = len(self.effects)
         (factor, standard) = self._standardised(theta)
-        data = self.data()
         # With the draws as the last axis, as a matrix of overlaps multiplies them.
-        columns = {name: own[:, None] if own.ndim == 1 else own for name, own in data.items()}
-        net = self._net_of_outer(columns, theta[:, self.needs[width:]].T)
-        data |= {f"pull{i}": net[f"pull{i}"].T for i in range(width)}
+        columns = {k: v[:, None] if v.ndim == 1 else v for k, v in self.data().items()}
+        net = self._pilot_given(columns, theta[:, self.needs[width:]].T)
+        data = {name: own.T for name, own in net.items()}
         parts = [
             np.arctanh(factor[:, i, j] / np.linalg.norm(factor[:, i, j:], axis=1))[:, None]
             for j, i in self._pairs
