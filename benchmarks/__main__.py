@@ -5,16 +5,16 @@ import platform
 from importlib.metadata import version
 
 from benchmarks import (
-    baseline,
+    first_answers,
     fits,
     growth,
     job,
     loops,
     one_row,
     reading,
-    scripts,
     smooths,
     suggestions,
+    terms,
 )
 from benchmarks.workloads import WORKLOADS
 
@@ -27,20 +27,22 @@ def _large_tables(options):
 
 
 SUITES = {
+    "first": first_answers.run,
+    "fits": fits.run,
     "job": job.run,
     "growth": growth.run,
-    "fits": fits.run,
+    "terms": terms.run,
     "smooths": smooths.run,
     "suggest": suggestions.run,
     "one-row": one_row.run,
-    "scripts": scripts.run,
     "reading": reading.run,
     "loops": loops.run,
     "dask": _large_tables,
 }
 # What docs/performance.md shows. The rest would double the time of a run.
 _USUAL_SUITES = [name for name in SUITES if name != "dask"]
-_USUAL_WORKLOADS = ["logistic-50k", "groups-20k", "insteval", "kidiq", "wells", "poisson"]
+_USUAL_WORKLOADS = ["sleepstudy", "contraception", "grouseticks", "verbagg"]
+_USUAL_WORKLOADS += ["logistic-50k", "groups-20k", "insteval", "kidiq", "wells", "poisson"]
 _USUAL_WORKLOADS += ["ordinal", "categorical", "zero-inflated", "censored"]
 _USUAL_WORKLOADS += ["smooths", "smooths-binary"]
 
@@ -50,9 +52,9 @@ def main():
     parser.add_argument("--suites", nargs="+", choices=SUITES, default=_USUAL_SUITES)
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=_USUAL_WORKLOADS)
     parser.add_argument(
-        "--limit", type=float, default=240, help="the most seconds for a peer; 0 runs none"
+        "--limit", type=float, default=400, help="the most seconds for a peer; 0 runs none"
     )
-    parser.add_argument("--against", default=baseline.FIRST, help="the baseline commit")
+    parser.add_argument("--against", help="a commit to time too, in fits, job and loops")
     options = parser.parse_args()
     names = ("bayesreg", "pymc", "nutpie", "bambi", "numpyro")
     print(platform.machine(), *(f"{name} {version(name)}" for name in names), sep=", ")

@@ -9,13 +9,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-# The first release, which has only the usual families and no smooths.
-FIRST = "4ea22c2"
 
 
 @contextmanager
 def unpacked(commit):
-    """A folder that holds it."""
+    """A folder that holds it; None without a commit."""
+    if commit is None:
+        yield None
+        return
     archive = subprocess.check_output(["git", "archive", commit, "bayesreg"], cwd=ROOT)
     with tempfile.TemporaryDirectory() as other, tarfile.open(fileobj=io.BytesIO(archive)) as tar:
         tar.extractall(other, filter="data")

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
-# The families that rstanarm's stan_glm and the baseline release have.
+# The families that rstanarm's stan_glm has.
 GLMS = ("gaussian", "bernoulli", "poisson", "negativebinomial")
 _BAMBI_NAMES = {"ordinal": "cumulative", "zeroinflated_poisson": "zero_inflated_poisson"}
 
@@ -135,7 +135,9 @@ def peers(workload):
         # With nutpie, Bambi fails on the commas in the name of an hsgp term.
         return ["Bambi, PyMC"] if why_no_rstanarm() else ["rstanarm"]
     if workload.family not in GLMS:
-        return ["Bambi", "Bambi, low-rank"]
+        return ["Bambi, low-rank"]
+    if workload.terms:
+        return ["Bambi, nutpie", "rstanarm"]
     if workload.groups:
         return ["Bambi", "Bambi, nutpie", "Bambi, low-rank", "rstanarm"]
     with_numpyro = workload.family in ("gaussian", "bernoulli")

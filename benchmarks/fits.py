@@ -3,14 +3,14 @@
 import numpy as np
 
 from benchmarks import baseline, harness
-from benchmarks.contenders import CONTENDERS, GLMS, peers, why_no_rstanarm
+from benchmarks.contenders import CONTENDERS, peers, why_no_rstanarm
 from benchmarks.workloads import WORKLOADS
 
 _REPEATS, _PATIENCE = 5, 20
 # ArviZ reports no larger ESS for 4,000 draws, which bounds the rate of a fit that was stopped.
 _MOST_ESS = 4000 * np.log10(4000)
 # A peer is stopped once that bound puts it this many times behind.
-_ENOUGH = 110
+_ENOUGH = 50
 
 
 def measure(contender, name, limit=None, source=None):
@@ -58,11 +58,12 @@ def run(options):
         for name in options.workloads:
             found = harness.isolated(measure, "bayesreg", name)
             _show(name, "bayesreg", found, ours := found[0])
-            plain = WORKLOADS[name].family in GLMS and not WORKLOADS[name].smooth
-            if plain or options.against != baseline.FIRST:
+            if other:
                 found = harness.isolated(measure, "bayesreg", name, None, other)
                 _show(name, options.against, found, ours)
-            limit = min(options.limit, round(_ENOUGH * _MOST_ESS / ours))
+            limit = options.limit
+            if not WORKLOADS[name].finish:
+                limit = min(limit, round(_ENOUGH * _MOST_ESS / ours))
             for peer in peers(WORKLOADS[name]) if options.limit else ():
                 if not (missing and peer == "rstanarm"):
                     env = CONTENDERS[peer][1]

@@ -1,29 +1,30 @@
-"""Seconds of each step from a table to a report, beside those of the baseline commit."""
+"""Seconds of each step from a table to a report."""
 
 import tempfile
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks import baseline, harness
-from benchmarks.workloads import generated
+from benchmarks import baseline, first_answers, harness
+from benchmarks.workloads import generated, large_groups
 
 _ALL = ("fit", "predict", "test_log_likelihood", "ppc", "loo", "effects", "report")
+# The family, the rows, the columns, the groups and the steps.
 _JOBS = [
-    ("gaussian", 50_000, 25, _ALL),
-    ("bernoulli", 50_000, 25, _ALL),
-    ("gaussian", 500, 5, ("report",)),
-    ("bernoulli", 500, 5, ("report",)),
-    ("bernoulli", 1_000_000, 20, ("fit",)),
+    ("gaussian", 50_000, 25, 0, _ALL),
+    ("bernoulli", 50_000, 25, 0, _ALL),
+    ("bernoulli", 50_000, 3, 2000, ("fit", "loo", "effects(by=)")),
+    ("gaussian", 500, 5, 0, ("report",)),
+    ("bernoulli", 500, 5, 0, ("report",)),
+    ("bernoulli", 1_000_000, 20, 0, ("fit",)),
 ]
-_REPEATS, _PATIENCE = 5, 25
-# The baseline's fit of a million rows is stopped at this multiple of ours.
-_ENOUGH = 55
+_REPEATS, _PATIENCE = 5, 20
 
 
 def _once(br, family, data, steps, folder):
     def fitted():
-        return br.glm("y ~ .", data, family=family).fit(cores=2)
+        formula = "y ~ x0 + x1 + x2 + arm + (1 | g)" if "g" in data else "y ~ ."
+        return br.glm(formula, data, family=family).fit(cores=2)
 
     times = []
     for step in steps:
@@ -31,6 +32,8 @@ def _once(br, family, data, steps, folder):
             seconds, fit = harness.timed(fitted)
         elif step == "report":  # Of a new fit, which has nothing left over from the other steps.
             seconds, _ = harness.timed(fitted().report, Path(folder, "report.html"))
+        elif step == "effects(by=)":
+            seconds, _ = harness.timed(fit.effects, "x0", by="arm")
         else:
             arguments = [data] * (step in ("predict", "test_log_likelihood"))
             seconds, _ = harness.timed(getattr(fit, step), *arguments)
@@ -38,28 +41,43 @@ def _once(br, family, data, steps, folder):
     return times
 
 
-def measure(source, family, rows, width, steps, limit=None):
+def measure(source, family, rows, width, groups, steps):
     """The median of each step, after a smaller job has loaded the code."""
-    br, data, runs = baseline.package(source), generated(family, rows, width), []
+    br, runs = baseline.package(source), []
+    if groups:
+        small, data = large_groups(3000, 120), large_groups(rows, groups)
+    else:
+        small, data = generated(family, min(rows, 3000), 4, seed=1), generated(family, rows, width)
     with tempfile.TemporaryDirectory() as folder:
-        _once(br, family, generated(family, min(rows, 3000), 4, seed=1), steps, folder)
+        _once(br, family, small, steps, folder)
         while len(runs) < _REPEATS and np.sum(runs) < _PATIENCE:
-            with harness.stopping_after(limit):
-                runs.append(_once(br, family, data, steps, folder))
+            runs.append(_once(br, family, data, steps, folder))
     return np.median(runs, axis=0).tolist()
 
 
+def first_report():
+    """Seconds of a process's first report, which also imports all that it needs."""
+    import bayesreg as br
+
+    with tempfile.TemporaryDirectory() as folder:
+        return _once(br, "bernoulli", generated("bernoulli", 50_000, 25), ["report"], folder)[0]
+
+
 def run(options):
-    harness.heading("The whole job", "Model", "Step", options.against, "Now", "Then / now")
+    columns = ("Seconds", "Units", "Over the fit", *[options.against] * bool(options.against))
+    harness.heading("The whole job", "Model", "Step", *columns)
+    unit = first_answers.unit()
     with baseline.unpacked(options.against) as other:
         for job in _JOBS:
-            family, rows, width, steps = job
-            name = f"{family}, {rows:,} x {width}"
-            ours = harness.isolated(measure, str(baseline.ROOT), *job)
-            limit = _ENOUGH * ours[0] if steps == ("fit",) else None
-            if (theirs := harness.isolated(measure, other, *job, limit)) is None:
-                harness.row(name, "fit", f"over {limit:.0f}", f"{ours[0]:.3g}", f"over {_ENOUGH}")
-                continue
-            lines = [*zip(steps, theirs, ours, strict=True), ("all", sum(theirs), sum(ours))]
-            for step, then, now in lines if len(steps) > 1 else lines[:1]:
-                harness.row(name, step, f"{then:.3g}", f"{now:.3g}", f"{then / now:.1f}")
+            family, rows, width, groups, steps = job
+            name = f"{family}, {rows:,} x {width}" + f", {groups:,} groups" * bool(groups)
+            sources = filter(None, [str(baseline.ROOT), other])
+            times = np.transpose([harness.isolated(measure, source, *job) for source in sources])
+            for step, (now, *then) in zip(steps, times, strict=True):
+                share = f"{now / times[0, 0]:.2f}" if steps[0] == "fit" else ""
+                cells = f"{now:.3g}", f"{now / unit:.2f}", share, *(f"{x:.3g}" for x in then)
+                harness.row(name, step, *cells)
+    seconds = np.median([harness.isolated(first_report) for _ in range(3)])
+    harness.row(
+        "bernoulli, 50,000 x 25", "a first report", f"{seconds:.3g}", f"{seconds / unit:.2f}", ""
+    )

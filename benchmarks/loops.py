@@ -46,11 +46,9 @@ def _microseconds(call):
 def measure(source, derived=False):
     """Microseconds for each case, by the package in the folder `source`."""
     baseline.package(source)
-    try:
-        from bayesreg.accelerate import tuned
-        from bayesreg.accelerate.kernels import packing
-    except ImportError:
-        from bayesreg.builders import tuned
+    from bayesreg.accelerate import tuned
+    from bayesreg.accelerate.kernels import packing
+
     if derived:
         packing.by_hand = lambda *_: None
         tuned.kernel = lambda spec: packing.over_rows(spec.family, spec.layout, spec.training)
@@ -64,10 +62,10 @@ def measure(source, derived=False):
 
 
 def run(options):
-    columns = ("Family", options.against, "Now", "Now / then", "All derived / now")
+    columns = ("Family", "Now", "All derived", *[options.against] * bool(options.against))
     harness.heading(f"Microseconds for a gradient, {_ROWS:,} x {_WIDTH}", *columns)
     with baseline.unpacked(options.against) as other:
-        runs = [(other,), (str(baseline.ROOT),), (str(baseline.ROOT), True)]
-        times = np.min([[harness.isolated(measure, *r) for r in runs] for _ in range(2)], axis=0)
-    for name, (then, now, derived) in zip(_CASES, times.T, strict=True):
-        harness.row(name, f"{then:.1f}", f"{now:.1f}", f"{now / then:.2f}", f"{derived / now:.2f}")
+        runs = [(str(baseline.ROOT),), (str(baseline.ROOT), True), *[(other,)] * bool(other)]
+        times = [harness.isolated(measure, *arguments) for arguments in runs]
+    for name, each in zip(_CASES, np.transpose(times), strict=True):
+        harness.row(name, *(f"{microseconds:.1f}" for microseconds in each))

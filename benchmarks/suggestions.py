@@ -32,7 +32,7 @@ def measure(variant, misfit, method, rows):
         x, z, noise = data.x, data.z, np.random.default_rng(0).standard_t(3, rows)
         data["y"] = 30 + 0.6 * x**2 + x * z + 2 * (data.g == "b") * z + np.exp(0.5 * z) * noise
     model = misfits.model(variant, data)
-    tried = model.fit(method).suggest().attrs["tried"]  # This compiles them all.
+    tried = model.fit(method).suggest().attrs["tried"]  # This loads the code.
     calls = [row["call"] for row in tried if row["call"]]
 
     def alone(call):

@@ -8,7 +8,7 @@ and the centred one where they are strong (Papaspiliopoulos et al., 2007).
 from __future__ import annotations
 
 import itertools
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -22,6 +22,7 @@ from bayesreg.model.priors.block import PriorBlock, in_order
 from bayesreg.model.priors.cutpoints import CutpointPrior
 from bayesreg.model.priors.group_effects import GroupEffectsPrior
 from bayesreg.model.priors.relative import NoiseScaledPrior
+from bayesreg.model.priors.scalar import UnivariatePrior
 from bayesreg.model.priors.splines import SplinePrior
 from bayesreg.model.spec import Spec
 
@@ -184,7 +185,9 @@ def _for_effects(spec: Spec, theta: np.ndarray) -> list[GroupEffectsPrior]:
         """The pilots, with the variance of the noise or of a term a little larger."""
         if index == _noise(spec):
             return _eliminate(terms, [(p / (1 + _STEP), g) for p, g in sums], theta)
-        return _eliminate(terms, sums, np.where(np.arange(len(theta)) == index, np.sqrt(1 + _STEP), 1) * theta)
+        return _eliminate(
+            terms, sums, np.where(np.arange(len(theta)) == index, np.sqrt(1 + _STEP), 1) * theta
+        )
 
     for k, (term, pilot) in enumerate(zip(terms, pilots, strict=True)):
         own = len(term.block.effects) - len(term.block.moved)
@@ -267,6 +270,34 @@ def _for_coefficients(
     return np.maximum(1 / variance - sds**-2.0, 0), mean / variance
 
 
+def _with_short_tails(
+    blocks: list[PriorBlock], groups: list[GroupEffectsPrior]
+) -> list[PriorBlock]:
+    """The blocks, with a short lower tail for each group sd whose prior is exponential.
+
+    The tail begins at twice the sd whose square equals its own standard error under the pilot. On
+    real tables that mixed better than the sd itself.
+    """
+    information = {
+        int(index): (block.pilot[f"precision{k},{k}"] ** 2).sum()
+        for block in groups
+        for k, index in enumerate(block.sds)
+    }
+
+    def shortened(block: PriorBlock) -> PriorBlock:
+        """The block in such coordinates, if it is the prior of such an sd."""
+        if type(block) is not UnivariatePrior or set(block.arguments) != {"lam"}:
+            return block
+        if block.dist != "Exponential" or block.within or block.indices[0] not in information:
+            return block
+        knee = np.log(2) - np.log(information[block.indices[0]] + block.arguments["lam"] ** 4) / 4
+        own = {field.name: getattr(block, field.name) for field in fields(block)}
+        own["pilot"] = {"knee": knee}
+        return smooth_coordinates.Sds(**own)
+
+    return list(map(shortened, blocks))
+
+
 def guided(spec: Spec, theta: np.ndarray) -> list[PriorBlock]:
     """The model's prior blocks, each with a Gaussian approximation to its likelihood.
 
@@ -279,7 +310,8 @@ def guided(spec: Spec, theta: np.ndarray) -> list[PriorBlock]:
         blocks[-1] = last = last.guided(theta, *information.of(spec, theta, wanted))
         blocks = [b.guided(last) if isinstance(b, smooth_coordinates.Sds) else b for b in blocks]
     if spec.recipe.groups:
-        blocks += _for_effects(spec, theta)
+        groups = _for_effects(spec, theta)
+        blocks = [*_with_short_tails(blocks, groups), *groups]
     width = len(spec.layout.indices("coef"))
     shrunk = [
         k for k, b in enumerate(blocks) if b.indices[0] < width and b.learned_sds(theta) is not None

@@ -221,7 +221,7 @@ class Sds(UnivariatePrior):
 
     def data(self) -> dict[str, np.ndarray]:
         """The data of `tuned`: prior arguments, and where each lower tail shortens."""
-        return super().data() | {"knee": self.pilot.get("knee", np.log(self.arguments["beta"]))}
+        return super().data() | (self.pilot or {"knee": np.log(self.arguments["beta"])})
 
     def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
         """Map ``u`` to the sds, with their log prior and the log Jacobian."""

@@ -233,5 +233,13 @@ def of(outputs: Sequence[Vector], inputs: Sequence[Vector], data: Sequence[Vecto
     derived = tracing.in_order_of_use(writer.constants)
     lengths = list(map(len, outputs))
     return Tape(
-        steps, counts, places, lengths, writer.workspace, writer.constants, derived, data, writer.indices
+        steps,
+        counts,
+        places,
+        lengths,
+        writer.workspace,
+        writer.constants,
+        derived,
+        data,
+        writer.indices,
     )

@@ -68,7 +68,7 @@ def _trace(blocks: Sequence[PriorBlock], data: list[dict[str, Any]]) -> tape.Tap
     weighted = factors[0] * prior + factors[1] * jacobian
     likelihood = tape.likelihood(theta)
     gradient = vectors.gradient(u, (weighted, np.float64(1)), (theta, likelihood[:-1]))
-    results = np.hstack([weighted + likelihood[-1], likelihood[-1], prior, jacobian, gradient])
+    results: Any = np.hstack([weighted + likelihood[-1], likelihood[-1], prior, jacobian, gradient])
     return tape.of([theta, results], [u, factors], [v for own in inputs for v in own.values()])
 
 
@@ -82,7 +82,7 @@ def program(blocks: Sequence[PriorBlock]) -> Program:
     )
     with _LOCK:
         # The one used last goes to the end, and the first is dropped.
-        own = _TAPES[key] = _TAPES.pop(key, None) or _trace(blocks, data)
+        own = _TAPES[key] = _TAPES.pop(key) if key in _TAPES else _trace(blocks, data)
         if len(_TAPES) > _KEPT:
             del _TAPES[next(iter(_TAPES))]
     return Program(own, own.packed([value for each in data for value in each.values()]))

@@ -17,6 +17,7 @@ from bayesreg.inference.chains import STATS, Chains, check
 from bayesreg.inference.modes import geometry, starts
 from bayesreg.inference.plan import Route, too_many_passes
 from bayesreg.inference.posterior import Posterior
+from bayesreg.model.priors.group_effects import GroupEffectsPrior
 from bayesreg.model.spec import Spec
 
 _FEW = 0.02
@@ -24,6 +25,8 @@ _CAREFUL = 0.99
 # A run that read more cells of the design than this is too long to repeat unasked.
 _RETRIED = 5e9
 _MANY_COORDINATES = 150
+# With longer exact steps a draw lands opposite the last one, and an sd's tails mix slowly.
+_LONGEST_STEP = 0.8
 
 
 def fit(
@@ -109,7 +112,10 @@ def _whitened_chains(
     size = around.density.size
     points = around.starts
     # Leapfrog needs size^(1/4) steps even on a normal, which this integrator follows exactly.
-    options["exact_normal_trajectory"] = easy and size > _MANY_COORDINATES
+    grouped = any(isinstance(block, GroupEffectsPrior) for block in around.density.blocks)
+    options["exact_normal_trajectory"] = easy and (grouped or size > _MANY_COORDINATES)
+    if easy and grouped:
+        options["max_step_size"] = _LONGEST_STEP
     if len(points) > 1:
         # Chains take the modes in turn, which is repeatable only if they start one at a time.
         options["cores"] = 1

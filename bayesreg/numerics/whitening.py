@@ -48,7 +48,7 @@ class Whitening:
 
     def along(self, z: np.ndarray) -> np.ndarray:
         """Map a step in z to the step in u: the linear part of the map."""
-        return self.diagonal * z + z[..., self.dense] @ self.columns
+        return self.diagonal * z + z.take(self.dense, axis=-1) @ self.columns
 
     def __call__(self, z: np.ndarray) -> np.ndarray:
         """Map z to u."""

@@ -51,9 +51,14 @@ FORMS: dict[Any, Callable[..., Any]] = {
     special.xlog1py: lambda a, x: np.where(a == 0, 0.0, a * np.log1p(x)),
 }
 _NONZERO = "{r}.a = fcmp une double {0}, 0.0\n{r}.b = fcmp une double {1}, 0.0\n"
-_COMPARISONS = {np.less: "olt", np.less_equal: "ole", np.greater: "ogt", np.greater_equal: "oge"}
+_COMPARISONS: dict[Any, str] = {
+    np.less: "olt",
+    np.less_equal: "ole",
+    np.greater: "ogt",
+    np.greater_equal: "oge",
+}
 _COMPARISONS |= {np.equal: "oeq", np.not_equal: "une"}
-_TESTS = {
+_TESTS: dict[Any, str] = {
     **{op: f"{{r}}.t = fcmp {how} double {{0}}, {{1}}" for op, how in _COMPARISONS.items()},
     np.logical_and: _NONZERO + "{r}.t = and i1 {r}.a, {r}.b",
     np.logical_or: _NONZERO + "{r}.t = or i1 {r}.a, {r}.b",

@@ -29,7 +29,9 @@ class Pointer[T]:
         raise NotImplementedError
 
 
-Doubles, Integers, Singles = Pointer[float], Pointer[int], Pointer[Single]
+Doubles = Pointer[float]
+Integers = Pointer[int]
+Singles = Pointer[Single]
 
 
 class Struct:

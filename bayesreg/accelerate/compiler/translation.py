@@ -234,9 +234,9 @@ class _Function:
     def call(self, function: Any, arguments: list[_Value]) -> _Value:
         """The result of a built-in function, or of another routine."""
         if function in _RANKS:
-            return self.convert(*arguments, function)
+            return self.convert(arguments[0], function)
         if function in _OF_A_FLOAT:
-            operand = self.convert(*arguments, float)
+            operand = self.convert(arguments[0], float)
             return self.emit(float, f"call double @llvm.{_OF_A_FLOAT[function]}.f64({operand})")
         if function is language.prefetch:  # To read, into the second-level cache, as data.
             return self.emit(

@@ -15,5 +15,7 @@ REGISTRY = (
     *(fractions.beta_terms, fractions.gamma_terms),
 )
 # These are inlined into printed loops, so that those can be vectorised.
-ELEMENTARY = (elementary.exp, elementary.expm1, elementary.expm1_less_x)
-ELEMENTARY += (elementary.log, elementary.log1p)
+ELEMENTARY = (
+    *(elementary.exp, elementary.expm1, elementary.expm1_less_x),
+    *(elementary.log, elementary.log1p),
+)

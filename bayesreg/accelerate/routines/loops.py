@@ -218,7 +218,7 @@ def cubic(table: Cubic, theta: Doubles, gradient: Doubles) -> float:
     for j in range(count):
         row, total = table.tensor + j * table.pairs, Single(0.0)
         for k in range(table.pairs):
-            total += row[k] * pairs[k]
+            total = Single(total + row[k] * pairs[k])
         twist[j], bend[j] = total, dot(table.curvature + j * count, z, count)
         value += linear[j] * z[j]
         fall += bend[j] * z[j] / 2

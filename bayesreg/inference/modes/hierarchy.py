@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -19,6 +20,7 @@ from bayesreg.model.spec import Spec
 from bayesreg.numerics.whitening import Whitening
 
 _DENSE = 150  # Up to here a full matrix costs less per gradient than it saves.
+_ALIKE = 0.2  # Whitenings whose sds differ by less than this share serve a sampler equally.
 _LEAP = 3.0  # From a scale to a small or a large one, in logs.
 _CONFLICT = 2.0  # The fall in a log prior from which its centre is worth a start.
 
@@ -119,12 +121,19 @@ def _sparse(density: Density) -> bool:
 
 
 def _in_full(basin: Basin) -> Basin:
-    """The mode whitened by its full Hessian, if the coordinates are few enough for that."""
+    """The mode whitened by its full Hessian, if the coordinates are few and that changes much."""
     density = basin.density
     rough = basin.whitening
     if density.size > _DENSE or _sparse(density):
         return basin
-    return at_mode(density, Whitening.full(rough.centre, rough.along(np.eye(density.size)).T))
+    axes = rough.along(np.eye(density.size))
+    full = at_mode(density, Whitening.full(rough.centre, axes.T))
+    if abs(full.height - basin.height) < _ALIKE:
+        with suppress(np.linalg.LinAlgError):
+            stretches = np.linalg.svdvals(np.linalg.solve(axes.T, full.whitening.columns.T))
+            if stretches.min() > 1 - _ALIKE and stretches.max() < 1 + _ALIKE:
+                return basin
+    return full
 
 
 def whitened(density: Density, rough: Whitening) -> Basin:

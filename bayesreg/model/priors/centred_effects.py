@@ -121,7 +121,8 @@ class CentredEffects(GroupEffectsPrior):
         self, theta: np.ndarray, defaults: Collection[int]
     ) -> list[ExponentialScale]:
         """The group sds that have exponential priors at the predictors' means, with draws."""
-        at_means = self.as_stated(theta)[:, self._moved_sds].T
+        factor = self.matrix @ self.covariance_factor(theta)
+        at_means = np.linalg.norm(factor[:, self.moved], axis=2).T
         reported = theta[:, self._moved_sds]
         return list(map(ExponentialScale, self.labels, self.rates, at_means, reported.mean(axis=0)))
 

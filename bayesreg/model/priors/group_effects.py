@@ -110,9 +110,9 @@ class GroupEffectsPrior(PriorBlock):
 
     ``u`` holds atanh of the canonical partial correlations, then the effects, whitened level by
     level. For that, ``needs`` goes on with three kinds of parameter. First are the ``blurring``
-    sds, of the noise and of the terms nested in this one, which decide how well the rows pin a level
-    down. Next are the effects of the terms that this one is nested in, level by level. Last come
-    the ``shared`` coefficients of its formula, such as any smooths'.
+    sds, of the noise and of the terms nested in this one, which decide how well a level is known.
+    Next are the effects of the terms that this one is nested in, level by level. Last come the
+    ``shared`` coefficients of its formula, such as any smooths'.
     """
 
     effects: tuple[str, ...]
@@ -162,7 +162,14 @@ class GroupEffectsPrior(PriorBlock):
     @property
     def key(self) -> Hashable:
         """The key of its trace: the counts of its effects, and of those that it is given."""
-        return "Effects", len(self.effects), self.eta is None, self.blurring, self._outer, self.shared
+        return (
+            "Effects",
+            len(self.effects),
+            self.eta is None,
+            self.blurring,
+            self._outer,
+            self.shared,
+        )
 
     def local(self) -> np.ndarray:
         """A mask of the coordinates that are per-level effects, not sds or correlations."""
@@ -249,7 +256,9 @@ class GroupEffectsPrior(PriorBlock):
             names = [f"overlap{i}" for i in range(width)]
             numbers |= self._guide(*names, size=(len(self.dim[1]), self.shared))
         if self.blurring:
-            numbers |= self._guide(*(f"blur{k}" for k in range(self.blurring)), size=len(self.dim[1]))
+            numbers |= self._guide(
+                *(f"blur{k}" for k in range(self.blurring)), size=len(self.dim[1])
+            )
             numbers["steady"] = self.pilot.get("steady", np.ones(len(self.dim[1])))
         if self.eta is not None:
             # Under LKJ the partial correlations are independent Beta(a, a) on (-1, 1).
@@ -261,8 +270,8 @@ class GroupEffectsPrior(PriorBlock):
         """Each level's Gaussian likelihood, ``given`` the rest of what the block needs.
 
         Returns ``data`` with each gradient reduced by what other coefficients already explain. A
-        level's estimate has a variance that is ``steady`` plus a multiple of each blurring one, as a
-        share of that at the pilot. Its precision and gradient are divided by that.
+        level's estimate has a variance that is ``steady`` plus a multiple of each blurring one, in
+        units of its value at the pilot. Its precision and gradient are divided by that.
         """
         outer = given[self.blurring :]
         net = dict(data)

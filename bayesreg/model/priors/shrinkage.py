@@ -80,7 +80,7 @@ class ShrunkSlopes(ScaledNormalPrior):
     @property
     def key(self) -> Hashable:
         """The key of its trace: the kind of prior, and if sigma is learned."""
-        return "ShrunkSlopes", type(self.prior), self.noise is None
+        return "ShrunkSlopes", self.prior._scale, self.noise is None
 
     def local(self) -> np.ndarray:
         """An all-true mask: each slope's coordinate is one of many, and near N(0, 1)."""
