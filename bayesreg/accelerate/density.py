@@ -15,7 +15,7 @@ from bayesreg.accelerate import pilot, tuned
 from bayesreg.accelerate.compiler import library
 from bayesreg.accelerate.given_sigma import GivenSigma
 from bayesreg.accelerate.kernels import packing
-from bayesreg.accelerate.records import HEAD, Record, Tape
+from bayesreg.accelerate.routines.records import HEAD, Record, Tape
 from bayesreg.accelerate.tape import in_runs
 from bayesreg.base import cache, threads
 from bayesreg.base.progress import stage

@@ -17,7 +17,7 @@ import numpy as np
 import pyarrow
 
 from bayesreg.accelerate.compiler import library
-from bayesreg.accelerate.records import Record
+from bayesreg.accelerate.routines.records import Record
 from bayesreg.model.density import Start
 
 _NAME = "nutpie._lib"

@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesreg.accelerate import records, vectors
+from bayesreg.accelerate import vectors
 from bayesreg.accelerate.compiler import assembly
-from bayesreg.accelerate.records import Record
+from bayesreg.accelerate.routines import records
+from bayesreg.accelerate.routines.records import Record
 from bayesreg.accelerate.vectors import Vector, length
 from bayesreg.model.families import tracing
 

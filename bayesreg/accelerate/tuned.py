@@ -14,7 +14,7 @@ import numpy as np
 
 from bayesreg.accelerate import tape, vectors
 from bayesreg.accelerate.kernels import packing
-from bayesreg.accelerate.records import Record
+from bayesreg.accelerate.routines.records import Record
 from bayesreg.accelerate.vectors import Vector
 from bayesreg.model.priors.block import PriorBlock
 from bayesreg.model.spec import Spec

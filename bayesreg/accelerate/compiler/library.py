@@ -26,7 +26,7 @@ _LOADED: dict[str, llvm.Loaded] = {}
 def _digest() -> str:
     """A hash of the sources that decide what machine code is made."""
     root = resources.files("bayesreg.accelerate")
-    files = [*(root / "routines").iterdir(), *(root / "compiler").iterdir(), root / "records.py"]
+    files = [*(root / "routines").iterdir(), *(root / "compiler").iterdir()]
     own = sorted((file for file in files if file.name.endswith(".py")), key=str)
     return hashlib.sha256(b"\0".join(file.read_bytes() for file in own)).hexdigest()
 

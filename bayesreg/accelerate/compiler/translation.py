@@ -16,9 +16,9 @@ from typing import Any, NamedTuple, get_args, get_type_hints
 
 import numpy as np
 
-from bayesreg.accelerate.compiler import language
-from bayesreg.accelerate.compiler.language import Index, Single, Struct
 from bayesreg.accelerate.compiler.llvm import number
+from bayesreg.accelerate.routines import language
+from bayesreg.accelerate.routines.language import Index, Single, Struct
 
 _TYPES: dict[Any, str] = {float: "double", Single: "float", int: "i64", Index: "i32", bool: "i1"}
 _TYPES[type(None)] = "void"

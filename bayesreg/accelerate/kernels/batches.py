@@ -13,7 +13,7 @@ import numpy as np
 
 from bayesreg.accelerate.compiler import library
 from bayesreg.accelerate.kernels import packing
-from bayesreg.accelerate.records import SIZE
+from bayesreg.accelerate.routines.records import SIZE
 from bayesreg.data.rows import Rows
 from bayesreg.model.families import BaseFamily
 from bayesreg.model.priors.layout import Layout

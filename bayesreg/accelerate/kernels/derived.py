@@ -14,7 +14,7 @@ import numpy as np
 from bayesreg.accelerate.compiler import assembly, library, llvm
 from bayesreg.accelerate.compiler.assembly import load, store
 from bayesreg.accelerate.kernels import fractions, interpreted
-from bayesreg.accelerate.records import SIZE
+from bayesreg.accelerate.routines.records import SIZE
 from bayesreg.base.errors import BayesRegError, PerformanceWarning, warn
 from bayesreg.data.rows import Rows
 from bayesreg.model import predictors

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesreg.accelerate.records import SIZE
+from bayesreg.accelerate.routines.records import SIZE
 from bayesreg.model.families import autodiff, tracing
 from bayesreg.model.families.tracing import Node
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from bayesreg.accelerate.kernels import packing
-from bayesreg.accelerate.records import Marginal, Record, Sparse
+from bayesreg.accelerate.routines.records import Marginal, Record, Sparse
 from bayesreg.data.moments import Moments, r_factor
 from bayesreg.model.grouped_statistics import LevelStatistics
 from bayesreg.model.priors.block import HALF_LOG_2PI

@@ -12,7 +12,7 @@ import numpy as np
 from bayesreg.accelerate import records, tape
 from bayesreg.accelerate.compiler import library
 from bayesreg.accelerate.kernels import derived, stretches
-from bayesreg.accelerate.records import SIZE, Record
+from bayesreg.accelerate.routines.records import SIZE, Record
 from bayesreg.accelerate.taylor.polynomial import Polynomial
 from bayesreg.accelerate.taylor.whitening_basis import WhiteningBasis
 from bayesreg.data.moments import Moments

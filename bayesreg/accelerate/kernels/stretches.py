@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from bayesreg.accelerate.records import SIZE
+from bayesreg.accelerate.routines.records import SIZE
 from bayesreg.data import sparse_design
 from bayesreg.data.rows import Columns, Rows
 

@@ -1,6 +1,6 @@
 """Loops that serve every model, with counts and widths as data. They are compiled once.
 
-They are C written as Python, in the terms of `compiler.language`, and are never run as Python. A
+They are C written as Python, in the terms of `language`, and are never run as Python. A
 new routine that Python calls, or hands to other routines, gets a line in ``REGISTRY``.
 """
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from bayesreg.accelerate.compiler.language import Doubles, Integers, any_order, cast, free, malloc
+from bayesreg.accelerate.routines.language import Doubles, Integers, any_order, cast, free, malloc
 
 
 def allocate(count: int) -> Doubles:

@@ -8,18 +8,18 @@ from __future__ import annotations
 
 import math
 
-from bayesreg.accelerate.compiler.language import (
-    Doubles,
-    any_order,
-    select,
-)
-from bayesreg.accelerate.records import (
-    SIZE,
-)
 from bayesreg.accelerate.routines.arrays import (
     fill,
 )
 from bayesreg.accelerate.routines.elementary import exp, log, log1p
+from bayesreg.accelerate.routines.language import (
+    Doubles,
+    any_order,
+    select,
+)
+from bayesreg.accelerate.routines.records import (
+    SIZE,
+)
 
 
 @any_order

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import math
 
-from bayesreg.accelerate import records
-from bayesreg.accelerate.compiler.language import Doubles, Integers, any_order, call, cast
-from bayesreg.accelerate.records import HEAD, Matrix, Tape
+from bayesreg.accelerate.routines import records
 from bayesreg.accelerate.routines.arrays import (
     add_multiple,
     allocate,
@@ -17,6 +15,8 @@ from bayesreg.accelerate.routines.arrays import (
     release,
     scatter,
 )
+from bayesreg.accelerate.routines.language import Doubles, Integers, any_order, call, cast
+from bayesreg.accelerate.routines.records import HEAD, Matrix, Tape
 
 
 def _with_matrix(

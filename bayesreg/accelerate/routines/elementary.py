@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from bayesreg.accelerate.compiler.language import (
+from bayesreg.accelerate.routines.language import (
     cast,
     inlined,
     select,

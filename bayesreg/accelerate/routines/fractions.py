@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from bayesreg.accelerate.compiler.language import (
+from bayesreg.accelerate.routines.language import (
     Doubles,
 )
 

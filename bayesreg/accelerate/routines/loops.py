@@ -8,25 +8,6 @@ from __future__ import annotations
 
 import math
 
-from bayesreg.accelerate.compiler.language import (
-    Doubles,
-    Single,
-    Singles,
-    any_order,
-    call,
-    cast,
-    prefetch,
-)
-from bayesreg.accelerate.records import (
-    DENSE,
-    INDEXED,
-    SIZE,
-    Cubic,
-    Linear,
-    Rows,
-    Sufficient,
-    Term,
-)
 from bayesreg.accelerate.routines.arrays import (
     add_multiple,
     allocate,
@@ -36,6 +17,25 @@ from bayesreg.accelerate.routines.arrays import (
     gather,
     release,
     scatter,
+)
+from bayesreg.accelerate.routines.language import (
+    Doubles,
+    Single,
+    Singles,
+    any_order,
+    call,
+    cast,
+    prefetch,
+)
+from bayesreg.accelerate.routines.records import (
+    DENSE,
+    INDEXED,
+    SIZE,
+    Cubic,
+    Linear,
+    Rows,
+    Sufficient,
+    Term,
 )
 
 _FIRST_BURST = 48

@@ -4,11 +4,6 @@ from __future__ import annotations
 
 import math
 
-from bayesreg.accelerate.compiler.language import (
-    Doubles,
-    any_order,
-)
-from bayesreg.accelerate.records import Marginal, Sparse
 from bayesreg.accelerate.routines.arrays import (
     add_multiple,
     allocate,
@@ -18,6 +13,11 @@ from bayesreg.accelerate.routines.arrays import (
     release,
     scatter,
 )
+from bayesreg.accelerate.routines.language import (
+    Doubles,
+    any_order,
+)
+from bayesreg.accelerate.routines.records import Marginal, Sparse
 
 
 def _product(matrix: Sparse, vector: Doubles, out: Doubles) -> None:

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from bayesreg.accelerate.compiler.language import Doubles, Index, Integers, Pointer, Singles, Struct
+from bayesreg.accelerate.routines.language import Doubles, Index, Integers, Pointer, Singles, Struct
 
 # The rows that a family's loop takes at a time.
 SIZE = 128
