@@ -15,8 +15,8 @@ from bayesreg.accelerate import pilot, tuned
 from bayesreg.accelerate.compiler import library
 from bayesreg.accelerate.given_sigma import GivenSigma
 from bayesreg.accelerate.kernels import packing
+from bayesreg.accelerate.kernels.matrices import in_runs
 from bayesreg.accelerate.routines.records import HEAD, Record, Tape
-from bayesreg.accelerate.tape import in_runs
 from bayesreg.base import cache, threads
 from bayesreg.base.progress import stage
 from bayesreg.model.conjugacy import GeneralisedSVD

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from bayesreg.accelerate import records, tape
 from bayesreg.accelerate.compiler import library
 from bayesreg.accelerate.kernels import derived, stretches
+from bayesreg.accelerate.kernels.matrices import in_runs
+from bayesreg.accelerate.routines import records
 from bayesreg.accelerate.routines.records import SIZE, Record
 from bayesreg.accelerate.taylor.polynomial import Polynomial
 from bayesreg.accelerate.taylor.whitening_basis import WhiteningBasis
@@ -50,7 +51,7 @@ def linear(gradient: np.ndarray) -> Kernel:
 
 def sufficient(indices: np.ndarray, moments: Moments, sigma: int) -> Kernel:
     """The linear model's compiled likelihood, from the R factor of [X y]."""
-    r = tape.in_runs(moments.r)
+    r = in_runs(moments.r)
     starts = np.append(np.unique(r.owned["runs"][:, 0], return_index=True)[1], r.owned["count"])
     constant = -moments.n * HALF_LOG_2PI - moments.log_sigma
     fields = {"width": len(indices), "rows": len(starts) - 1, "starts": starts, "r": r.table}
