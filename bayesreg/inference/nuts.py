@@ -113,7 +113,10 @@ def _whitened_chains(
     points = around.starts
     # Leapfrog needs size^(1/4) steps even on a normal, which this integrator follows exactly.
     grouped = any(isinstance(block, GroupEffectsPrior) for block in around.density.blocks)
-    options["exact_normal_trajectory"] = easy and (grouped or size > _MANY_COORDINATES)
+    # Without a hierarchy, it also helps on a skewed posterior, such as that of rare categories.
+    flat = around.density.follows_data and not any(b.hierarchical for b in around.density.blocks)
+    wide = (easy or flat) and size > _MANY_COORDINATES
+    options["exact_normal_trajectory"] = wide or (easy and grouped)
     if easy and grouped:
         options["max_step_size"] = _LONGEST_STEP
     if len(points) > 1:

@@ -15,16 +15,17 @@ from bayesreg.data.rows import Columns, Rows
 def by_level(rows: Rows, most: int) -> tuple[Rows, list[slice]]:
     """The rows sorted by their `sparse_design.levels`, and at most ``most`` stretches of them.
 
-    A stretch is the whole blocks that start in one level and end in one level.
+    A stretch is one level, or as many small ones as fit in a block.
     """
     if most < 2 or (level := sparse_design.levels(rows)) is None:
         return rows, [slice(None)]
     count = level.max() + 1
     order = np.argsort(level, kind="stable")
-    level = level[order] * min(count, most // 2) // count
-    starts = np.arange(0, len(rows), SIZE)
-    ends = level[starts] + level[np.minimum(starts + SIZE, len(rows)) - 1]
-    edges = [*starts[np.flatnonzero(np.diff(ends, prepend=-1))], len(rows)]
+    ends = np.cumsum(np.bincount(level * min(count, most) // count)).tolist()
+    edges = [0]
+    for end, following in pairwise([*ends, np.inf]):
+        if following - edges[-1] > SIZE:
+            edges.append(end)
     return rows.take(order), [slice(*pair) for pair in pairwise(edges)]
 
 
