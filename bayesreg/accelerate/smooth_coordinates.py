@@ -19,6 +19,7 @@ import numpy as np
 
 from bayesreg.accelerate import vectors
 from bayesreg.data.rows import MU
+from bayesreg.data.sparse_design import FEWEST_LEVELS
 from bayesreg.model.priors.block import PriorBlock, Tuned, standard_normal
 from bayesreg.model.priors.monotone import MonotonePrior
 from bayesreg.model.priors.scalar import UnivariatePrior
@@ -30,7 +31,7 @@ from bayesreg.model.terms.smooth import Smooth
 _SQUEEZE = 0.4
 _FEW_ROWS = 1_000
 _CAREFUL = 0.98
-_MANY_CURVES = 4
+_MANY_COEFFICIENTS = 150
 
 
 def _of_most_levels(spec: Spec) -> range:
@@ -38,7 +39,7 @@ def _of_most_levels(spec: Spec) -> range:
     smooths = spec.recipe.terms_of(Smooth)
     at = max(smooths, key=lambda k: len(smooths[k].curves))
     start = spec.layout.places[at].start
-    return range(start, start + smooths[at].width * (len(smooths[at].curves) >= _MANY_CURVES))
+    return range(start, start + smooths[at].width * (len(smooths[at].curves) >= FEWEST_LEVELS))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -58,6 +59,7 @@ class Curves(PriorBlock):
     powers: np.ndarray
     parts: tuple[slice, ...]
     target_accept: float
+    replicated: bool
     hierarchical = True
 
     @classmethod
@@ -100,6 +102,7 @@ class Curves(PriorBlock):
         return cls(
             name="curves",
             target_accept=_CAREFUL if funnel else SplinePrior.target_accept,
+            replicated=len(by_level) > _MANY_COEFFICIENTS,
             means=means,
             logged=name not in layout.links,
             powers=np.repeat([power * (block.parameter == MU) for block, _, _ in parts], sizes),

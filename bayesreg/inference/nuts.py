@@ -103,9 +103,14 @@ def _whitened_chains(
     easy = _nearly_gaussian(around)
     adjust = not options["target_accept"]
     options = options | {"tune": options["tune"] or (150 if easy else 600)}
+    # The errors of many small hierarchies add up, so a step that is short for each one is accepted
+    # less often. Without any hierarchy there is no funnel. Either way, most coordinates are normal.
+    hierarchies = [block for block in around.density.blocks if block.hierarchical]
+    mostly_normal = around.density.follows_data and all(block.replicated for block in hierarchies)
     if adjust:
+        careful = not easy and not (hierarchies and mostly_normal)
         targets = (block.target_accept for block in around.density.blocks)
-        options["target_accept"] = max(*targets, 0 if easy else 0.95)
+        options["target_accept"] = max(*targets, 0.95 if careful else 0)
     if not around.density.follows_data and not easy:
         # The curvature at a mode says too little, so correlations are learned in the warm-up.
         options["adaptation"] = "low_rank"
@@ -113,9 +118,7 @@ def _whitened_chains(
     points = around.starts
     # Leapfrog needs size^(1/4) steps even on a normal, which this integrator follows exactly.
     grouped = any(isinstance(block, GroupEffectsPrior) for block in around.density.blocks)
-    # Without a hierarchy, it also helps on a skewed posterior, such as that of rare categories.
-    flat = around.density.follows_data and not any(b.hierarchical for b in around.density.blocks)
-    wide = (easy or flat) and size > _MANY_COORDINATES
+    wide = (easy or mostly_normal) and size > _MANY_COORDINATES
     options["exact_normal_trajectory"] = wide or (easy and grouped)
     if easy and grouped:
         options["max_step_size"] = _LONGEST_STEP

@@ -112,12 +112,13 @@ def _terms(layout: Layout, terms: Sequence[Columns], names: list[str]) -> dict[s
 
     Equal columns are stored once, so that those of every level of a response stay in the cache.
     """
-    each, last = [], {}
+    each = []
+    last: dict[tuple[int, ...], tuple[np.ndarray, np.ndarray]] = {}
     for columns in terms:
-        values, tiles = last.get(columns.values.shape, (None, None))
-        if values is None or not np.array_equal(values, columns.values):
-            values, tiles = last[columns.values.shape] = columns.values, _tile(columns.values)
-        each.append(_term(layout, columns, names.index(columns.parameter), tiles))
+        shape = columns.values.shape
+        if shape not in last or not np.array_equal(last[shape][0], columns.values):
+            last[shape] = columns.values, _tile(columns.values)
+        each.append(_term(layout, columns, names.index(columns.parameter), last[shape][1]))
     tables = np.array([term.table for term in each])
     return {"predictors": len(names), "term_count": len(each), "terms": tables, "each": each}
 

@@ -23,7 +23,7 @@ def by_level(rows: Rows, most: int) -> tuple[Rows, list[slice]]:
     order = np.argsort(level, kind="stable")
     ends = np.cumsum(np.bincount(level * min(count, most) // count)).tolist()
     edges = [0]
-    for end, following in pairwise([*ends, np.inf]):
+    for end, following in pairwise([*ends, len(rows) + SIZE + 1]):
         if following - edges[-1] > SIZE:
             edges.append(end)
     return rows.take(order), [slice(*pair) for pair in pairwise(edges)]

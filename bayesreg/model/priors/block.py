@@ -102,6 +102,8 @@ class PriorBlock:
     target_accept = 0.8
     # Most of the parameters are shrunk to zero, each by a scale of its own.
     sparse = False
+    # It is many small hierarchies, which are nearly independent of one another.
+    replicated = False
 
     # Required.
 
