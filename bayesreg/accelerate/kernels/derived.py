@@ -105,7 +105,7 @@ def printed(
     logp: Any, etas: list[Node], scalars: list[Node]
 ) -> tuple[assembly.Module, list[list[np.ndarray]]]:
     """Two loops that sum ``logp``, without its slopes and with them; and the data of each."""
-    (logp,) = assembly.lowered([logp], fractions.FORMS.get)
+    logp = fractions.by_fractions(logp)  # They have one derivative, which is all that is taken.
     slopes = [autodiff.differentiate(logp, v) for v in etas + scalars]
     value, *slopes = assembly.lowered([logp, *slopes], _other_form)
     module, data = assembly.Module(), []

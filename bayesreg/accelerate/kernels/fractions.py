@@ -7,6 +7,7 @@ tail is the density over a ratio, whose log and its slopes are carried through L
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -61,12 +62,12 @@ def _gamma_ratio(a: Any, t: Any, high: Any) -> Any:
     return _of_gamma(0, a, t, high)
 
 
-def _log_betainc(a: Any, b: Any, t: Any) -> Any:
-    """The log of the beta distribution function at expit(t)."""
+def _log_beta_tails(a: Any, b: Any, t: Any) -> tuple[Any, Any]:
+    """The logs of the lower and the upper tail probability of Beta(a, b) at expit(t)."""
     high = t > np.log((a + 1) / (b + 1))
     ratio = _beta_ratio(np.where(high, b, a), np.where(high, a, b), np.where(high, -t, t))
     near = tails.log_beta_density(a, b, t) - ratio
-    return np.where(high, tails.log1mexp(near), near)
+    return np.where(high, tails.log1mexp(near), near), np.where(high, near, tails.log1mexp(near))
 
 
 def _log_gamma_tail(a: Any, t: Any, upper: bool) -> Any:
@@ -82,14 +83,43 @@ def _log_stdtr(nu: Any, z: Any) -> Any:
     """The log of the distribution function of Student's t with ``nu`` degrees of freedom."""
     # At z = 0 the logit is infinite, and the slope would be lost.
     size = np.abs(z) + 1e-100
-    near = _log_betainc(nu / 2, 0.5, np.log(nu) - 2 * np.log(size)) - np.log(2)
+    near = _log_beta_tails(nu / 2, 0.5, np.log(nu) - 2 * np.log(size))[0] - np.log(2)
     return np.where(z < 0, near, tails.log1mexp(near))
 
 
-# These take the place of SciPy's before a loop is differentiated, which it is only once.
-FORMS: dict[Any, Callable[..., Any]] = {
-    tails.log_betainc: _log_betainc,
-    tails.log_gammainc: lambda a, t: _log_gamma_tail(a, t, False),
-    tails.log_gammaincc: lambda a, t: _log_gamma_tail(a, t, True),
-    tails.log_stdtr: _log_stdtr,
-}
+def by_fractions(logp: Any) -> Any:
+    """A traced log density with continued fractions in place of SciPy's distribution functions.
+
+    An interval needs both tails at each of its ends, and one fraction gives both. So that it is
+    seen to be the same one, equal columns of data are made one.
+    """
+    arrays: dict[bytes, np.ndarray] = {}
+    upper: dict[tuple[Any, ...], Any] = {}
+
+    def once(value: Any) -> Any:
+        """The first array that was equal to ``value``; anything else as it is."""
+        return arrays.setdefault(value.tobytes(), value) if isinstance(value, np.ndarray) else value
+
+    def log_betainc(a: Any, b: Any, t: Any) -> Any:
+        """The lower tail, which may be the upper one of the mirror image."""
+        own, mirrored = (a, b, t), (b, a, once(-t))
+        if known := upper.get(tuple(map(id, own))):
+            return known[0]
+        lower, other = _log_beta_tails(*own)
+        upper[tuple(map(id, mirrored))] = other, mirrored  # This keeps those ids in use.
+        return lower
+
+    forms: dict[Any, Callable[..., Any]] = {
+        tails.log_betainc: log_betainc,
+        tails.log_gammainc: partial(_log_gamma_tail, upper=False),
+        tails.log_gammaincc: partial(_log_gamma_tail, upper=True),
+        tails.log_stdtr: _log_stdtr,
+    }
+    steps = tracing.in_order_of_use([logp])
+    if not any(node.op in forms for node in steps):
+        return logp
+    new: dict[int, Any] = {}
+    for node in steps:
+        form = forms.get(node.op, partial(tracing.apply, node.op))
+        new[id(node)] = form(*(once(new.get(id(a), a)) for a in node.args))
+    return new[id(logp)]
