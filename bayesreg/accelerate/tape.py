@@ -7,7 +7,7 @@ list, which takes milliseconds to make, and nothing is compiled.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -71,9 +71,8 @@ def _tall(matrix: Any) -> bool:
 class Tape(NamedTuple):
     """The ``steps`` that work out some outputs, at the ``places`` in a ``workspace`` of doubles.
 
-    Output k has ``lengths[k]`` entries, and is ready after ``counts[k]`` steps. The ``constants``
-    are numbers, or traced functions of the ``data`` alone, for which NumPy works out the nodes
-    ``derived``. ``indices`` keeps alive the arrays that steps point to.
+    Output k has ``lengths[k]`` entries, and is ready after ``counts[k]`` steps. ``constants``
+    works those out from the data, in NumPy. ``indices`` keeps alive the arrays that steps point to.
     """
 
     steps: np.ndarray
@@ -81,18 +80,12 @@ class Tape(NamedTuple):
     places: list[int]
     lengths: list[int]
     workspace: int
-    constants: list[Any]
-    derived: list[tracing.Node]
-    data: Sequence[Vector]
+    constants: Callable[..., list[Any]]
     indices: list[np.ndarray]
 
     def packed(self, data: Sequence[Any]) -> Record:
         """The constants for these values of the data, as one array. A matrix gives its address."""
-        known = dict(zip(map(id, self.data), data, strict=True))
-        with np.errstate(all="ignore"):
-            for node in self.derived:
-                known[id(node)] = node.op(*[known.get(id(a), a) for a in node.args])
-        values = [known.get(id(constant), constant) for constant in self.constants]
+        values = self.constants(data)
         matrices = {
             k: in_runs(value.T if _tall(value) else value)
             for k, value in enumerate(values)
@@ -215,7 +208,7 @@ def of(outputs: Sequence[Vector], inputs: Sequence[Vector], data: Sequence[Vecto
     places = [writer.place(output) for output in outputs]
     assert min(places) >= 0, "An output is a constant."
     steps = np.array(writer.steps, dtype=np.int64)
-    derived = tracing.in_order_of_use(writer.constants)
+    evaluator = tracing.evaluator(writer.constants, data)
     lengths = list(map(len, outputs))
     return Tape(
         steps,
@@ -223,8 +216,6 @@ def of(outputs: Sequence[Vector], inputs: Sequence[Vector], data: Sequence[Vecto
         places,
         lengths,
         writer.workspace,
-        writer.constants,
-        derived,
-        data,
+        evaluator,
         writer.indices,
     )

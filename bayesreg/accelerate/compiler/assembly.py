@@ -97,6 +97,11 @@ FUNCTIONS: dict[Any, str] = {
 _CAPSULE = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
 
 
+def vectorises(op: Any) -> bool:
+    """Whether an operation becomes instructions, and no call of a function outside its loop."""
+    return op in INSTRUCTIONS or FUNCTIONS.get(op, "").startswith(("llvm.", library.PREFIX))
+
+
 def other_form(op: Any) -> Any:
     """A function that writes a traced operation in others, if there is one."""
     own = op in FUNCTIONS or op in INSTRUCTIONS

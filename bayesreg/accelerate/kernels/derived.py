@@ -2,7 +2,8 @@
 
 A loop takes each predictor's `SIZE` values in ``eta``, and overwrites them with their slopes. It
 adds to the ``slopes`` of the ``scalars``, and returns the log-likelihood. ``data`` holds the rows'
-weights, which are 0 for padding, and then the loop's own columns.
+weights, which are 0 for padding, and then the loop's own columns. The first ``used`` rows are not
+padding, and a loop may stop after them.
 """
 
 from __future__ import annotations
@@ -23,6 +24,7 @@ from bayesreg.model.families.tracing import Node
 from bayesreg.model.priors.layout import Layout
 
 _ARGUMENTS = ", ".join(f"ptr noalias %{name}" for name in ("eta", "data", "scalars", "slopes"))
+_ARGUMENTS += ", i64 %used"
 
 
 class Loop(NamedTuple):
@@ -50,6 +52,7 @@ class _Printer:
         self.inside = [load("%weight", "%data", "%i")]
         self.names = {id(v): f"%scalar{k}" for k, v in enumerate(scalars)}
         self.steady = set(self.names)
+        self.calls = False
         for k, eta in enumerate(etas):
             self._read(eta, "eta", k)
 
@@ -81,6 +84,8 @@ class _Printer:
             line = self.module.step(node.op, name, operands)
         if all(id(a) in self.steady or isinstance(a, float) for a in node.args):
             self.steady.add(id(node))
+        else:
+            self.calls |= not assembly.vectorises(node.op)
         (self.before if id(node) in self.steady else self.inside).append(line)
 
     def finish(self, summed: list[Any], written: list[Any]) -> None:
@@ -98,7 +103,9 @@ class _Printer:
             after += [load(f"%old{k}", "%slopes", k - 1), f"%new{k} = fadd double %old{k}, %sum{k}"]
             after.append(store(f"%new{k}", "%slopes", k - 1, f"%slope{k}"))
         after.append("ret double %sum0")
-        self.module.loop(_ARGUMENTS, SIZE, self.before, sums + self.inside, after)
+        # A loop that calls a special function takes one row at a time, so padding would cost.
+        count = "%used" if self.calls else SIZE
+        self.module.loop(_ARGUMENTS, count, self.before, sums + self.inside, after)
 
 
 def printed(

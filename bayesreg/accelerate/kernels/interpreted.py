@@ -11,7 +11,7 @@ from bayesreg.accelerate.routines.records import SIZE
 from bayesreg.model.families import autodiff, tracing
 from bayesreg.model.families.tracing import Node
 
-_C_BLOCK = ctypes.CFUNCTYPE(ctypes.c_double, *[ctypes.c_void_p] * 4)
+_C_BLOCK = ctypes.CFUNCTYPE(ctypes.c_double, *[ctypes.c_void_p] * 4, ctypes.c_int64)
 
 
 def _at(address: int, *shape: int) -> np.ndarray:
@@ -30,7 +30,7 @@ def loop(logp: Any, etas: list[Node], scalars: list[Node]) -> tuple[int, list[np
     operands = (a for node in [*tracing.nodes(outputs), Node(None, outputs)] for a in node.args)
     data = list({id(a): a for a in operands if isinstance(a, np.ndarray) and a.ndim}.values())
 
-    def block(eta_at: int, data_at: int, scalars_at: int, slopes_at: int) -> float:
+    def block(eta_at: int, data_at: int, scalars_at: int, slopes_at: int, used: int) -> float:
         eta, (weights, *columns) = _at(eta_at, len(etas), SIZE), _at(data_at, 1 + len(data), SIZE)
         inputs = [*eta.copy(), *_at(scalars_at, len(scalars)), *columns]
         try:

@@ -137,7 +137,8 @@ def _over_blocks(
 ) -> Kernel:
     """The likelihood that runs ``loop`` on each block of weighted rows, and adds ``rest``."""
     data = _tile(np.column_stack([weights, *loop.data]))
-    data[-1, 0, len(weights) - (len(data) - 1) * SIZE :] = 0
+    fields["last"] = len(weights) - (len(data) - 1) * SIZE
+    data[-1, 0, fields["last"] :] = 0
     scalars = np.array(loop.indices, dtype=np.int64)
     empty: dict[str, Any] = dict.fromkeys(("predictors", "term_count", "terms", "constant"), 0)
     empty |= {"rest": rest.table if rest else 0, "further": rest}

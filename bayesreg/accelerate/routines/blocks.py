@@ -23,7 +23,9 @@ from bayesreg.accelerate.routines.records import (
 
 
 @any_order
-def bernoulli_logit(eta: Doubles, data: Doubles, scalars: Doubles, slopes: Doubles) -> float:
+def bernoulli_logit(
+    eta: Doubles, data: Doubles, scalars: Doubles, slopes: Doubles, used: int
+) -> float:
     """The logistic log-likelihood of rows that weigh 0 or 1; ``eta`` is left as its gradient."""
     total, odds = 0.0, eta + SIZE
     # Two short loops outrun one long one.
@@ -52,7 +54,9 @@ def bernoulli_logit(eta: Doubles, data: Doubles, scalars: Doubles, slopes: Doubl
 
 
 @any_order
-def bernoulli_logit_value(eta: Doubles, data: Doubles, scalars: Doubles, slopes: Doubles) -> float:
+def bernoulli_logit_value(
+    eta: Doubles, data: Doubles, scalars: Doubles, slopes: Doubles, used: int
+) -> float:
     """The logistic log-likelihood of rows that weigh 0 or 1, without its gradient."""
     total, product = 0.0, 1.0
     for i in range(SIZE):
@@ -80,7 +84,7 @@ def bernoulli_logit_weighted(
 
 
 @any_order
-def softmax(eta: Doubles, data: Doubles, scalars: Doubles, slopes: Doubles) -> float:
+def softmax(eta: Doubles, data: Doubles, scalars: Doubles, slopes: Doubles, used: int) -> float:
     """The categorical log-likelihood; ``eta`` is left as its gradient.
 
     A third column of data has the number of predictors. The first level has none.

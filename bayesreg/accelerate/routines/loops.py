@@ -133,6 +133,11 @@ def _pull(term: Term, block: int, slopes: Doubles, gradient: Doubles) -> None:
             gradient[term.start + k] += dot(eta, x, SIZE)
 
 
+def _used(table: Rows, block: int) -> int:
+    """The number of a block's rows that are not padding."""
+    return table.last if block == table.blocks - 1 else SIZE
+
+
 @any_order
 def rows(table: Rows, theta: Doubles, gradient: Doubles) -> float:
     """The log-likelihood of any family and its gradient in theta, summed over blocks of rows."""
@@ -154,7 +159,10 @@ def rows(table: Rows, theta: Doubles, gradient: Doubles) -> float:
             first = table.terms[0]
             _fetch(first.values + (block + 1) * first.width * SIZE, _FIRST_BURST)
         data = table.data + block * table.columns * SIZE
-        total += call(table.loop, work, data, scalars, slopes)
+        used = _used(table, block)
+        total += call(table.loop, work, data, scalars, slopes, used)
+        for k in range(table.predictors if used < SIZE else 0):
+            fill(work + (k * SIZE + used), 0.0, SIZE - used)
         for k in range(table.term_count):
             _pull(table.terms[k], block, work, gradient)
     scatter(gradient, slopes, indices, count)
@@ -177,6 +185,7 @@ def over_draws(
         return 1
     scalars = work + cells
     data = table.data + block * table.columns * SIZE
+    used = _used(table, block)
     for draw in range(draws):
         own = theta + draw * table.size
         copy(work, first + draw * SIZE, SIZE)
@@ -184,7 +193,7 @@ def over_draws(
         for k in range(1, table.term_count):
             _predict(table.terms[k], block, own, work)
         gather(scalars, own, indices, count)
-        totals[draw] += call(table.loop, work, data, scalars, scalars + count)
+        totals[draw] += call(table.loop, work, data, scalars, scalars + count, used)
     release(work)
     return 0
 

@@ -96,14 +96,15 @@ class Term(Struct):
 class Rows(Likelihood):
     """Rows in ``blocks`` that have ``columns`` of ``data``, on each of which a ``loop`` runs.
 
-    ``scalars`` are indices in theta. ``rest`` is 0, or a further likelihood: of the terms without a
-    predictor, or of other rows.
+    The ``last`` block has so many rows, and then padding. ``scalars`` are indices in theta.
+    ``rest`` is 0, or a further likelihood: of the terms without a predictor, or of other rows.
     """
 
     loop: int
     size: int
     predictors: int
     blocks: int
+    last: int
     columns: int
     data: Doubles
     term_count: int

@@ -249,14 +249,15 @@ def _derivative_graphs(output: Any, variables: dict[str, Any], wanted: Paths) ->
 
 @functools.lru_cache(maxsize=512)
 def _trace_with_data(logpdf: Any, names: tuple[str, ...], wanted: Paths) -> Any:
-    """Graphs of the ``wanted`` derivatives of ``logpdf``, and their inputs: y and the ``names``.
+    """A function from y and the ``names`` to the ``wanted`` derivatives of ``logpdf``.
 
     As the data are traced too, one graph serves every call. None if the code needs them as arrays.
     """
     y = Node()
     values = {name: Node() for name in names}
     try:
-        return _derivative_graphs(logpdf(y, values), values, wanted), [y, *values.values()]
+        graphs = _derivative_graphs(logpdf(y, values), values, wanted)
+        return tracing.evaluator(graphs, [y, *values.values()])
     except (BayesRegError, AttributeError, TypeError):
         return None
 
@@ -268,8 +269,7 @@ def partials(logpdf: Any, names: tuple[str, ...], wanted: Paths, inputs: list[An
     second derivative. ``inputs`` holds y, and then the value of each of the ``names``.
     """
     if traced := _trace_with_data(logpdf, names, wanted):
-        graphs, arguments = traced
-        return tracing.evaluate(graphs, arguments, inputs)
+        return traced(inputs)
     values = dict(zip(names, inputs[1:], strict=True))
     variables = {name: Node() for path in wanted for name in path}
     graphs = _derivative_graphs(logpdf(inputs[0], values | variables), variables, wanted)

@@ -151,19 +151,38 @@ def depends(output: Any, variables: Sequence[Node]) -> bool:
     return not {v.serial for v in variables}.isdisjoint(node.serial for node in nodes([output]))
 
 
+def evaluator(outputs: Sequence[Any], variables: Sequence[Node]) -> Callable[..., list[Any]]:
+    """A function from values of the ``variables``, which may be nodes too, to the ``outputs``."""
+    operations = [node for node in nodes(outputs) if node.op]
+    operands = [a for node in operations for a in node.args]
+    every = list({id(a): a for a in (*variables, *operations, *operands, *outputs)}.values())
+    slots = {id(a): k for k, a in enumerate(every)}
+    last_use = {
+        slots[id(a)]: node for node in [*operations, Node(None, outputs)] for a in node.args
+    }
+    steps = []
+    for node in operations:
+        own = [slots[id(a)] for a in node.args]
+        steps.append((node.op, slots[id(node)], own, [k for k in own if last_use[k] is node]))
+
+    def function(values: Sequence[Any]) -> list[Any]:
+        """Compute the outputs."""
+        results = every.copy()
+        for variable, value in zip(variables, values, strict=True):
+            results[slots[id(variable)]] = value
+        with np.errstate(all="ignore"):
+            for op, slot, own, spent in steps:
+                results[slot] = op(*[results[k] for k in own])
+                for k in spent:  # Each result is rows by draws, so only those in use are kept.
+                    results[k] = None
+        return [results[slots[id(output)]] for output in outputs]
+
+    return function
+
+
 def evaluate(outputs: Sequence[Any], variables: Sequence[Node], values: Sequence[Any]) -> list[Any]:
-    """Compute the graphs ``outputs`` at these values of the variables, which may be nodes too."""
-    results = {id(variable): value for variable, value in zip(variables, values, strict=True)}
-    steps = [node for node in nodes(outputs) if node.op]
-    last_use = {id(a): node for node in [*steps, Node(None, outputs)] for a in node.args}
-    with np.errstate(all="ignore"):
-        for node in steps:
-            results[id(node)] = node.op(*(results.get(id(a), a) for a in node.args))
-            # Each result is rows by draws, so only those still needed are kept.
-            for a in node.args:
-                if last_use[id(a)] is node:
-                    results.pop(id(a), None)
-    return [results.get(id(output), output) for output in outputs]
+    """Compute the graphs ``outputs`` once; see `evaluator`."""
+    return evaluator(outputs, variables)(values)
 
 
 def summands(total: Any) -> list[Any]:
