@@ -36,11 +36,11 @@ def _extension() -> Any:
         return sys.modules[_NAME]
 
 
-def _stacked(batches: Any, name: str) -> np.ndarray:
-    """One column of each chain's Arrow batch, as an array with the chains first."""
+def _column(batches: Any, name: str) -> list[np.ndarray]:
+    """One column of each chain's Arrow batch. Draws are not copied, since few may be kept."""
     columns = (pyarrow.array(batch.column(name)) for batch in batches)
     arrays = (column.flatten() if name == "z" else column for column in columns)
-    return np.array([array.to_numpy(zero_copy_only=False) for array in arrays])
+    return [array.to_numpy(zero_copy_only=False) for array in arrays]
 
 
 class _Statistics(dict[str, np.ndarray]):
@@ -52,7 +52,7 @@ class _Statistics(dict[str, np.ndarray]):
 
     def __missing__(self, name: str) -> np.ndarray:
         """Convert the sampler statistic ``name`` from Arrow to a (chains, draws) array."""
-        return _stacked(self._batches, name)
+        return np.array(_column(self._batches, name))
 
 
 class _Running:
@@ -63,11 +63,11 @@ class _Running:
         self._sampler = sampler
         self._size = size
 
-    def wait(self, timeout: float) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        """The draws, warm-up included, and their statistics; or else a ``TimeoutError``."""
+    def wait(self, timeout: float) -> tuple[list[np.ndarray], dict[str, np.ndarray]]:
+        """Each chain's draws, warm-up included, and the statistics; or a ``TimeoutError``."""
         self._sampler.wait(timeout)
         points, stats = self._sampler.take_results().get_arrow_trace()
-        return _stacked(points, "z").reshape(len(points), -1, self._size), _Statistics(stats)
+        return [z.reshape(-1, self._size) for z in _column(points, "z")], _Statistics(stats)
 
     def cancel(self) -> None:
         """Stop the chains."""

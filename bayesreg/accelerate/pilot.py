@@ -14,8 +14,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesreg.accelerate import monotone_coordinates, smooth_coordinates
-from bayesreg.data.moments import norms
+from bayesreg.accelerate import (
+    monotone_coordinates,
+    slope_likelihoods,
+    smooth_coordinates,
+)
+from bayesreg.data.moments import filled_rows, norms
 from bayesreg.data.rows import MU
 from bayesreg.model import information, predictors
 from bayesreg.model.priors.block import PriorBlock, in_order
@@ -252,14 +256,22 @@ def _for_coefficients(
     root = spec.root(partial=True)
     assert root is not None
     coef = theta[spec.layout.coefficients(parameter)]
+    r = None
     if spec.sufficient:
-        r = spec.moments.r / spec.sigma(theta)
-        precision = r[:, :-1].T @ r[:, :-1]
-        pull = r[:, -1] @ r[:, :-1]
+        r = filled_rows(spec.moments.r) / spec.sigma(theta)
     else:
         (slope, curvature) = information.row_derivatives(spec, theta)[parameter]
         x = spec.training.x
         x = x - curvature @ x / curvature.sum() if spec.family.cuts else x
+        if len(x) < len(coef) and (curvature > 0).all():
+            r = np.column_stack([x, x @ coef + slope / curvature]) * np.sqrt(curvature)[:, None]
+    if r is not None and len(r) < len(coef):
+        prior = np.column_stack([root.matrix, root.target])
+        return slope_likelihoods.by_rows(np.vstack([r, prior]), sds)[:2]
+    if r is not None:
+        precision = r[:, :-1].T @ r[:, :-1]
+        pull = r[:, -1] @ r[:, :-1]
+    else:
         precision = (x.T * curvature) @ x
         pull = slope @ x + precision @ coef
     total = precision + root.matrix.T @ root.matrix + np.diag(sds**-2.0)

@@ -160,7 +160,8 @@ class Diagnostics(Card):
     @property
     def form(self) -> str:
         """What NUTS sampled: ``"cubic"``, ``"integrated"``, or the ``"full"`` likelihood."""
-        forms = {"compression_error": "cubic", "integrated_effects": "integrated"}
+        forms = dict.fromkeys(("integrated_effects", "integrated_slopes"), "integrated")
+        forms["compression_error"] = "cubic"
         return next((form for key, form in forms.items() if key in self.values), "full")
 
     def _card(self) -> Facts:

@@ -29,6 +29,11 @@ def r_factor(matrix: np.ndarray) -> np.ndarray:
     return r
 
 
+def filled_rows(r: np.ndarray) -> np.ndarray:
+    """An R factor without the rows of zeros that make it square."""
+    return r[: 1 + np.flatnonzero(r.any(axis=1)).max(initial=0)]
+
+
 def _unique_r(matrix: np.ndarray) -> np.ndarray:
     """The R of a QR factorisation of ``matrix``, with signs flipped to a non-negative diagonal.
 
@@ -51,7 +56,7 @@ def null_space(r: np.ndarray) -> np.ndarray:
     """
     if not r.size:
         return np.zeros((0, r.shape[1]))
-    _, values, vectors = np.linalg.svd(r / norms(r))
+    _, values, vectors = np.linalg.svd(filled_rows(r) / norms(r))
     return vectors[int((values > RANK_TOLERANCE * max(1, values[0])).sum()) :]
 
 
@@ -208,8 +213,9 @@ class Moments:
     @cached_property
     def least_squares(self) -> tuple[np.ndarray, float]:
         """Least-squares coefficients and the norm of the residuals, 0 for an exact fit."""
-        x = self.r[:, :-1]
-        y = self.r[:, -1]
+        r = filled_rows(self.r) if len(self.null) else self.r
+        x = r[:, :-1]
+        y = r[:, -1]
         if len(self.null):
             coef = np.linalg.lstsq(x / norms(x), y, rcond=RANK_TOLERANCE)[0] / norms(x)
             residual = float(np.linalg.norm(y - x @ coef))

@@ -90,12 +90,26 @@ def _chains(density: Density, whitening: Whitening, start: Start, options: dict[
     return tree["posterior"]["z"].values, tree["sample_stats"]
 
 
+def _thinned(name: str, values: np.ndarray) -> np.ndarray:
+    """A statistic of each kept draw, from (chain, draw, transition). No failure is thinned away."""
+    if values.dtype == bool:
+        return np.asarray(values.any(axis=-1))
+    return np.asarray(values.sum(axis=-1)) if name == "n_steps" else values[..., -1]
+
+
 def sample(
-    density: Density, whitening: Whitening, start: Start, **options: Any
+    density: Density, whitening: Whitening, start: Start, thin: int = 1, **options: Any
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """Whitened draws as (chain, draw, coordinate), and the statistics under ArviZ's names."""
+    """Whitened draws as (chain, draw, coordinate), and the statistics under ArviZ's names.
+
+    The chains make ``thin`` transitions for each draw.
+    """
     options |= {"cores": 1} if density.in_python else {}
-    z, stats = _chains(density, whitening, start, options)
+    count = thin * options["draws"]
+    z, stats = _chains(density, whitening, start, options | {"draws": count})
     # Raw chains begin with their warm-up.
-    kept = slice(-options["draws"], None)
-    return z[:, kept], {ours: np.array(stats[theirs])[:, kept] for theirs, ours in STATS.items()}
+    kept = np.array([chain[-count:][thin - 1 :: thin] for chain in z])
+    return kept, {
+        ours: _thinned(ours, np.array(stats[theirs])[:, -count:].reshape(len(kept), -1, thin))
+        for theirs, ours in STATS.items()
+    }

@@ -52,9 +52,11 @@ def fit(
         else check_fraction("target_accept", target_accept),
     }
     route = Route(spec, "nuts", sampler, compress)
-    if sampler is None:
+    run = partial(_whitened_chains, seed=seed, options=options)
+    if sampled := route.sample_with_slopes_marginalised(run, seed):
+        modes = None
+    elif sampler is None:
         around = geometry.find(spec, route.density())
-        run = partial(_whitened_chains, seed=seed, options=options)
         if (sampled := route.sample_shorter_form(around, run, seed)) is None:
             if spec.needs_passes:
                 raise too_many_passes(
@@ -102,6 +104,7 @@ def _whitened_chains(
     """
     easy = _nearly_gaussian(around)
     adjust = not options["target_accept"]
+    suited = {name: value for name, value in around.settings.items() if not options.get(name)}
     options = options | {"tune": options["tune"] or (150 if easy else 600)}
     # The errors of many small hierarchies add up, so a step that is short for each one is accepted
     # less often. Without any hierarchy there is no funnel. Either way, most coordinates are normal.
@@ -122,6 +125,7 @@ def _whitened_chains(
     options["exact_normal_trajectory"] = wide or (easy and grouped)
     if easy and grouped:
         options["max_step_size"] = _LONGEST_STEP
+    options |= suited
     if len(points) > 1:
         # Chains take the modes in turn, which is repeatable only if they start one at a time.
         options["cores"] = 1

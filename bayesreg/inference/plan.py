@@ -20,7 +20,7 @@ from bayesreg.base.errors import BayesRegError
 from bayesreg.base.progress import stage
 from bayesreg.data.partitions import SAMPLE_ADVICE
 from bayesreg.inference.chains import Chains
-from bayesreg.inference.modes import hierarchy
+from bayesreg.inference.modes import hierarchy, starts
 from bayesreg.inference.modes.geometry import Geometry
 from bayesreg.model import likelihood
 from bayesreg.model.density import Density
@@ -102,6 +102,14 @@ class Plan(Card):
 
         return marginalised_groups.obstacle(self._spec)
 
+    def _against_marginalised_slopes(self) -> str | None:
+        """Why no part of the shrunk slopes will be integrated out; None if one will."""
+        if reason := self._against_shorter_forms():
+            return reason
+        from bayesreg.accelerate import marginalised_slopes
+
+        return marginalised_slopes.obstacle(self._spec)
+
     def _against_cubic(self) -> str | None:
         """Why no cubic expansion of the likelihood will be tried; None if one will."""
         if reason := self._against_shorter_forms():
@@ -127,6 +135,7 @@ class Plan(Card):
             "compiled likelihood": self._against_compiled_likelihood(),
             "sufficient statistics": self._against_sufficient_statistics(),
             "marginalised groups": self._against_marginalised_groups(),
+            "marginalised slopes": self._against_marginalised_slopes(),
             "cubic form": self._against_cubic(),
             "short cuts after the fit": self._against_shortcuts(),
         }
@@ -219,6 +228,27 @@ class Route(Plan):
         if self._against_sufficient_statistics():
             return self._spec.training.cells
         return len(self._spec.widened[0]) ** 2
+
+    def sample_with_slopes_marginalised(self, run: Sampler, seed: int) -> Chains | None:
+        """Run NUTS with the large part of a wide horseshoe's slopes integrated out; or give None.
+
+        A pilot takes the place of the search for modes, since the full density has one for every
+        choice of large slopes. If a prior conflicts with it, every other chain starts there.
+        """
+        if self._against_marginalised_slopes():
+            return None
+        from bayesreg.accelerate import marginalised_slopes
+
+        with stage("Integrating out the slopes"):
+            form = marginalised_slopes.Integrated(self._spec)
+            if not form.keeps_its_digits:
+                return None
+            whitening = form.with_all_axes(hierarchy.whitened(form.density, form.rough).whitening)
+            others = form.rival_starts(starts.prior_centre(self._spec, form.typical))
+            points = whitening.whiten(np.array([whitening.centre, *others]))
+        chains = run(Geometry(form.density, whitening, points, None, form.settings), form.x.size)
+        measured = {"integrated_slopes": float(form.slopes.size)}
+        return chains._replace(theta=form.complete(chains.theta, seed), measured=measured).mixed()
 
     def sample_shorter_form(self, around: Geometry, run: Sampler, seed: int) -> Chains | None:
         """Run NUTS on a cheaper likelihood: groups integrated out, or a cubic expansion.

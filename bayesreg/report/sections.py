@@ -43,6 +43,7 @@ _MEASURES = {
     "checked_draws": "draws checked on every row",
     "exact_rows": "rows kept exact",
     "integrated_effects": "group effects integrated out, then drawn",
+    "integrated_slopes": "slopes partly integrated out, then drawn",
     "pareto_k": "Pareto k",
     "importance_ess": "importance ESS",
     "min_design_effect": "smallest design effect on a coefficient's variance",

@@ -4,12 +4,20 @@ They are C written as Python, in the terms of `language`, and are never run as P
 new routine that Python calls, or hands to other routines, gets a line in ``REGISTRY``.
 """
 
-from bayesreg.accelerate.routines import blocks, calls, elementary, fractions, loops, marginal
+from bayesreg.accelerate.routines import (
+    blocks,
+    calls,
+    elementary,
+    fractions,
+    loops,
+    marginal,
+    slopes,
+)
 
 REGISTRY = (
     *(calls.many, calls.logp, calls.expand),
     *(loops.linear, loops.sufficient, loops.rows, loops.over_draws, loops.cubic),
-    marginal.marginal,
+    *(marginal.marginal, slopes.slopes),
     *(blocks.bernoulli_logit, blocks.bernoulli_logit_value, blocks.bernoulli_logit_weighted),
     blocks.softmax,
     *(fractions.beta_terms, fractions.gamma_terms),

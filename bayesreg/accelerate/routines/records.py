@@ -174,6 +174,37 @@ class Marginal(Likelihood):
     constant: float
 
 
+class Lapack(Struct):
+    """The addresses of these functions of BLAS and LAPACK."""
+
+    dgemv: int
+    dsyrk: int
+    dtrmm: int
+    dpotrf: int
+    dpotrs: int
+    dtrtri: int
+
+
+class Slopes(Likelihood):
+    """A linear model whose ``shrunk`` slopes each have a normal part that is integrated out.
+
+    ``x`` has ``width`` columns of ``rows`` entries, and their coefficients come first in theta. The
+    normal parts have ``columns`` of their own, and their sds are in theta from ``sds`` on.
+    """
+
+    lapack: Lapack
+    rows: int
+    width: int
+    x: Doubles
+    y: Doubles
+    shrunk: int
+    columns: Doubles
+    sds: int
+    sigma: int
+    n: float
+    constant: float
+
+
 FILL, COPY, ADD_TO, GATHER, SCATTER, SUM, PRODUCT, PRODUCT_BACK, SOLVE, SOLVE_BACK = range(10)
 LIKELIHOOD = 10
 

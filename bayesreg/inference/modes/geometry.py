@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,12 +22,16 @@ _PASSABLE = 3.5
 
 
 class Geometry(NamedTuple):
-    """A density with its whitening. Chains begin at ``starts``; ``modes`` is None for just one."""
+    """A density with its whitening. Chains begin at ``starts``; ``modes`` is None for just one.
+
+    ``settings`` are options of the sampler that suit these coordinates better than its defaults.
+    """
 
     density: Density
     whitening: Whitening
     starts: np.ndarray
     modes: Modes | None = None
+    settings: Mapping[str, Any] = {}
 
     @classmethod
     def at(cls, basin: Basin, modes: Modes | None = None) -> Geometry:
