@@ -289,9 +289,9 @@ class Integrated:
 
         Nearly all coordinates are standard normal, which the integrator then follows exactly. But
         the set of large slopes changes by a few in a transition, and sigma and tau follow it. So
-        the more slopes there are for each row, the more transitions a draw gets.
+        the fewer the rows and the more the slopes, the more transitions a draw gets.
         """
-        thin = int(np.clip(np.ceil(self.slopes.size / len(self.y) / 4), *_THINNING))
+        thin = int(np.clip(np.ceil(max(self.slopes.size / 4, 400) / len(self.y)), *_THINNING))
         return {"tune": 400, "target_accept": 0.8, "exact_normal_trajectory": True, "thin": thin}
 
     @stage("Drawing the slopes")
