@@ -154,6 +154,8 @@ class _Writer:
                     self.step(records.ADD_TO, length(piece), out + int(at), piece)
         elif op is vectors.take:
             self.step(records.GATHER, size, out, args[0], at=args[1])
+        elif op is vectors.total and not len(args[0]):
+            self.step(records.FILL, size, out, 0.0)
         elif op is vectors.total:
             self.step(records.SUM, len(args[0]), out, args[0])
         elif op is vectors.repeated or op is likelihood:
@@ -191,7 +193,7 @@ def of(outputs: Sequence[Vector], inputs: Sequence[Vector], data: Sequence[Vecto
 
     def owner(operand: Any) -> Any:
         """The vector whose space an operand uses."""
-        return operand.args[0] if tracing.made_by(operand, vectors.part) else operand
+        return owner(operand.args[0]) if tracing.made_by(operand, vectors.part) else operand
 
     order: list[Any] = tracing.in_order_of_use(outputs)
     order = [node for node in order if id(node) in moving and node.op is not vectors.part]

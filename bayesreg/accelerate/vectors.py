@@ -34,15 +34,14 @@ class Vector(Node):
         return int(self.shape[0])
 
     def __getitem__(self, at: Any) -> Any:
-        """The entries at an index, a slice or an array of indices."""
-        if not isinstance(at, np.ndarray):
-            at = range(len(self))[at]
-            at = (
-                np.array(at, dtype=np.int64, ndmin=1) if isinstance(at, int) or at.step != 1 else at
-            )
+        """The entries at an index, a slice, a mask or an array of indices."""
+        # NumPy resolves masks and negative indices, and checks the bounds, as the tape does not.
+        at = range(len(self))[at] if isinstance(at, slice) else np.arange(len(self))[at].ravel()
         if not len(at):
             return np.zeros(0)
-        if isinstance(at, range) or (np.diff(at) == 1).all():
+        if isinstance(at, range) and at.step == 1:
+            return _part(self, at.start, len(at))
+        if (np.diff(at := np.asarray(at)) == 1).all():
             return _part(self, int(at[0]), len(at))
         return take(self, at)
 
@@ -182,10 +181,15 @@ def solve_back(matrix: Any, target: Any, scales: Any) -> Any:
     return linalg.solve_triangular(matrix.T * scales, target, unit_diagonal=True)
 
 
-def _slopes(node: Vector, d: Any, moving: set[int]) -> Iterator[tuple[Any, Any]]:
+# These hand a slope on without multiplying it by anything.
+_NO_FACTOR = (np.add, np.subtract, np.negative, np.where, np.minimum, np.maximum, repeated)
+
+
+def _slopes(node: Vector, d: Any, moving: set[int], branch: bool) -> Iterator[tuple[Any, Any]]:
     """Each argument of a node that is ``moving``, with the slope in it; d is the slope in the node.
 
-    A slope may be one number that stands for all entries.
+    A slope may be one number that stands for all entries. In a ``branch`` that is not taken, d is
+    zero, and so are the slopes, even if the node is infinite or NaN there.
     """
     op, args, size = node.op, node.args, len(node)
     if op is total:
@@ -204,6 +208,8 @@ def _slopes(node: Vector, d: Any, moving: set[int]) -> Iterator[tuple[Any, Any]]
     else:
         for k, argument in ((k, a) for k, a in enumerate(args) if id(a) in moving):
             slope = d if op is repeated else autodiff.chain_rule(node, k, d)
+            if branch and op not in _NO_FACTOR:
+                slope = np.where(d == 0, 0.0, slope)
             if len(argument) != size:
                 slope = size * slope if length(slope) == 1 else total(slope)
             yield argument, slope
@@ -224,6 +230,8 @@ def gradient(u: Vector, *weighted: tuple[Vector, Any]) -> Any:
     moving = depending([node for node in order if node.op not in autodiff.FLAT], [u])
     whole: dict[int, Any] = defaultdict(lambda: np.float64(0))
     parts: dict[int, list[Any]] = defaultdict(list)
+    # The nodes that count whichever branch each ``where`` takes.
+    always = {id(vector) for vector, _ in weighted}
     for vector, weights in weighted:
         whole[id(vector)] = whole[id(vector)] + weights
     for node in (node for node in reversed(order) if id(node) in moving):
@@ -235,9 +243,11 @@ def gradient(u: Vector, *weighted: tuple[Vector, Any]) -> Any:
             return spread(d, len(u))
         if tracing.equals(d, 0):
             continue
+        if id(node) in always and node.op is not np.where:
+            always.update(map(id, node.args))
         if node.op is part or node.op is take:
             parts[id(node.args[0])] += [node.args[1], spread(d, len(node))]
         else:
-            for argument, slope in _slopes(node, d, moving):
+            for argument, slope in _slopes(node, d, moving, id(node) not in always):
                 whole[id(argument)] = whole[id(argument)] + slope
     raise AssertionError("u is among the nodes.")

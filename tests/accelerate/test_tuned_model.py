@@ -141,7 +141,7 @@ def test_the_table_of_supports_covers_pymc():
     assert set(priors.REGISTRY) <= set(STRUCTURES)
 
 
-@pytest.mark.parametrize("name", sorted(set(ARGUMENTS) - {"Interpolated"}))
+@pytest.mark.parametrize("name", sorted(ARGUMENTS))
 def test_every_distribution(name):
     chosen = {"*": P(name, **ARGUMENTS[name])}
     check(br.linear("y ~ x + z", simulated.table(n=20), sigma="t", priors=chosen))
@@ -226,10 +226,23 @@ def test_a_tape_that_is_reused_has_the_new_models_numbers():
     check(second)
 
 
-def test_a_prior_that_cannot_be_traced_takes_the_general_path():
-    chosen = {"*": P("Interpolated", **ARGUMENTS["Interpolated"])}
-    plan = br.linear("y ~ x + z", simulated.table(n=20), priors=chosen).plan()
-    assert "only its PyMC" in plan.declined["tuned coordinates"]
+@pytest.mark.parametrize(
+    "prior",
+    [
+        P("TruncatedNormal", mu=0, sigma=P("HalfNormal", sigma=1), lower=0),
+        P("TruncatedNormal", mu=P("Normal", mu=0, sigma=1), sigma=0.01, lower=-9, upper=9),
+        P("Triangular", lower=0, c=0, upper=1),
+        P("Triangular", lower=0, c=1, upper=1),
+    ],
+    ids=repr,
+)
+def test_a_branch_that_is_not_taken_leaves_the_gradient_alone(prior):
+    model = br.linear("y ~ x + z", simulated.table(n=20), priors={"*": prior})
+    density = TunedDensity.of(model._spec, rows=False)
+    u = np.linspace(-0.4, 0.3, density.size)
+    steps = 1e-6 * np.eye(density.size)
+    expected = (density(u + steps).logp - density(u - steps).logp) / 2e-6
+    np.testing.assert_allclose(density(u).gradient[0], expected, rtol=1e-5, atol=1e-5)
 
 
 @pytest.mark.parametrize("key", common.FORMS, ids=lambda key: key[0])

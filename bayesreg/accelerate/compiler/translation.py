@@ -95,6 +95,8 @@ class _Function:
             self.assign(ast.Name(name), _Value(f"%{name}.given", kind))
         (definition,) = ast.parse(inspect.getsource(self.function)).body
         assert isinstance(definition, ast.FunctionDef)
+        if _type(self.result) != "void" and not isinstance(definition.body[-1], ast.Return):
+            raise self.refusal("it does not end with a return")
         self.statements(definition.body)
         given = ", ".join(f"{_type(kind)} %{name}.given" for name, kind in self.arguments.items())
         always = "alwaysinline" if hasattr(self.function, "inlined") else ""
@@ -178,6 +180,8 @@ class _Function:
             return self.moved(left, right)
         of_integers, of_floats = _ARITHMETIC[type(op)]
         left, right = self.alike(left, right, least=int if of_integers else float)
+        if left.kind is not int and not of_floats:
+            raise self.refusal(f"{type(op).__name__} is applied to a float")
         instruction = of_integers if left.kind is int else f"{of_floats} {self.flags}"
         return self.emit(left.kind, f"{instruction} {left}, {right.text}")
 

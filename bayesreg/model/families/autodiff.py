@@ -139,6 +139,7 @@ RULES: dict[Any, list[Rule | None]] = {
     np.maximum: [lambda d, a, b: np.where(a < b, 0.0, d), lambda d, a, b: np.where(a < b, d, 0.0)],
     np.absolute: [lambda d, x: np.where(x < 0, -d, d)],
     np.negative: [lambda d, x: -d],
+    np.positive: [lambda d, x: d],
     np.reciprocal: [lambda d, x: -(d / x) / x],
     np.sqrt: [lambda d, x: 0.5 * d / np.sqrt(x)],
     np.log: [lambda d, x: d / x],

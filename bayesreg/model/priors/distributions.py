@@ -117,7 +117,24 @@ def _translated(name: str, free: tuple[str, ...]) -> Callable[..., Any] | None:
 
 def traceable(name: str, arguments: Collection[str]) -> bool:
     """Whether `traced_logp` serves a distribution with the arguments of these names."""
-    return bool(common.form(name, arguments) or _translated(name, tuple(sorted(arguments))))
+    if name in TABULATED or common.form(name, arguments):
+        return True
+    return _translated(name, tuple(sorted(arguments))) is not None
+
+
+def _tabulated_logp(value: Any, x_points: Any, pdf_points: Any) -> Any:
+    """The log of the density that joins the points by straight lines, scaled to integrate to 1."""
+    starts, ends = x_points[:-1], x_points[1:]
+    left, right = pdf_points[:-1], pdf_points[1:]
+    area = ((ends - starts) * (left + right)).sum() / 2
+    # The outer segments go on for ever, since a value may be rounded to just past a bound.
+    first, last = starts == x_points[0], ends == x_points[-1]
+    heights = []
+    for x in value:
+        line = (left * (ends - x) + right * (x - starts)) / (ends - starts)
+        inside = ((x >= starts) | first) & ((x < ends) | last)
+        heights.append(np.where(inside, line, 0.0).sum())
+    return np.log(np.hstack(heights) / area)
 
 
 def traced_logp(name: str, arguments: Mapping[str, Any], value: Any) -> Any:
@@ -125,6 +142,8 @@ def traced_logp(name: str, arguments: Mapping[str, Any], value: Any) -> Any:
 
     Where an argument is outside its range, the result is not finite.
     """
+    if name in TABULATED:
+        return _tabulated_logp(value, **arguments)
     if form := common.form(name, arguments):
         return form(value, **arguments)
     function = _translated(name, free := tuple(sorted(arguments)))

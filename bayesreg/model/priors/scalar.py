@@ -216,14 +216,12 @@ class UnivariatePrior(PriorBlock):
         If the scale is learned, they include a Gaussian approximation to the likelihood.
         """
         guide = self._guide("precision", "pull", size=self.size) if self._scale else {}
-        return dict(sorted(self.arguments.items())) | guide
+        return dict(sorted((self.arguments | self.curve).items())) | guide
 
     @property
     def tunable(self) -> bool:
-        """Whether its density can be traced, as all but a tabulated one and PolyaGamma's can."""
-        return not self.curve and distributions.traceable(
-            self.dist, {*self.arguments, *self.learned}
-        )
+        """Whether its density can be traced, as all but PolyaGamma's can."""
+        return distributions.traceable(self.dist, {*self.arguments, *self.learned})
 
     def _traced_logp(self, value: Any, data: dict[str, Any], needed: Any) -> Any:
         """The log density of each entry of ``value``, in `tuned`."""
@@ -231,7 +229,7 @@ class UnivariatePrior(PriorBlock):
 
     def _given(self, data: dict[str, Any], needed: Any) -> dict[str, Any]:
         """The arguments in `tuned`: fixed ones from ``data``, and learned ones from ``needed``."""
-        fixed = {name: data[name] for name in self.arguments}
+        fixed = {name: data[name] for name in self.arguments | self.curve}
         return fixed | {name: needed[k] for k, name in enumerate(self.learned)}
 
     def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
