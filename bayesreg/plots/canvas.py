@@ -75,15 +75,6 @@ def central_band(draws: Any, prob: float) -> np.ndarray:
     return np.quantile(draws, [tail, 1 - tail], axis=0)
 
 
-def _load_backend() -> None:
-    """Load pyplot's backend, which is what makes a notebook display a Figure as a picture."""
-    import matplotlib.pyplot as plt
-    from matplotlib.backends import backend_registry
-
-    with SETTINGS_LOCK:
-        backend_registry.load_backend_module(plt.get_backend())
-
-
 @contextmanager
 def _detached() -> Iterator[None]:
     """Keep the figures made inside this block out of pyplot's list of open figures.
@@ -91,10 +82,11 @@ def _detached() -> Iterator[None]:
     A notebook would otherwise show a returned figure twice.
     """
     import matplotlib.pyplot as plt
+    from matplotlib.backends import backend_registry
 
     with SETTINGS_LOCK:
         # A notebook's backend turns interactive mode on as it loads, which leaving ioff would undo.
-        _load_backend()
+        backend_registry.load_backend_module(plt.get_backend())
         before = set(plt.get_fignums())
         try:
             with plt.ioff():
@@ -114,6 +106,22 @@ def sketching(on: bool) -> Iterator[None]:
         _SKETCHING.reset(token)
 
 
+def _new_figure(size: tuple[float, float]) -> Figure:
+    """A figure of ``size`` inches, which pyplot makes only if it may have to be shown.
+
+    A notebook displays figures once pyplot has loaded its backend, and Matplotlib 3.10 opens a
+    window only for a figure that pyplot made. Other scripts are spared the import of a GUI toolkit.
+    """
+    if "IPython" in sys.modules or "matplotlib.pyplot" in sys.modules:
+        import matplotlib.pyplot as plt
+
+        with _detached():
+            return plt.figure(figsize=size)
+    from matplotlib.figure import Figure
+
+    return Figure(size)
+
+
 def blank(
     size: tuple[float, float] = SIZE, count: int = 1, columns: int = 1, shared: bool = False
 ) -> tuple[Figure, list[Axes]]:
@@ -121,12 +129,7 @@ def blank(
     if _SKETCHING.get() and (count == 1 or not shared):
         sketch = Sketch(size, count, columns)
         return cast("Figure", sketch), cast("list[Axes]", sketch.axes)
-    from matplotlib.figure import Figure
-
-    # A script needs no backend, and choosing one may import a whole GUI toolkit.
-    if "IPython" in sys.modules:
-        _load_backend()
-    figure = Figure(size)
+    figure = _new_figure(size)
     axes = figure.subplots(
         -(-count // columns), columns, squeeze=False, sharex=shared, sharey=shared
     )

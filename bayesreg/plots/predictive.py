@@ -81,11 +81,13 @@ class PredictivePlots(SurvivalPlots):
         bars, observed = (np.digitize(v, edges[1:]) for v in (replicated, rows.response))
         simulated = np.array([np.bincount(each, minlength=len(edges)) for each in bars])
         frequency = np.bincount(observed, minlength=len(edges))
+        expected = simulated.mean(axis=0)
+        low, high = central_band(simulated, prob)
         x = np.arange(len(edges))
         figure, (ax,) = canvas.blank()
         ax.set_yscale("function", functions=(_signed_root, lambda root: root * np.abs(root)))
-        ax.vlines(x, *central_band(simulated, prob), linewidth=6, label="interval", **_BAND)
-        ax.plot(x, simulated.mean(axis=0), "_", color="C0", markersize=8, label="expected")
+        ax.vlines(x, low, high, linewidth=6, label="interval", **_BAND)
+        ax.plot(x, expected, "_", color="C0", markersize=8, label="expected")
         ax.plot(frequency, label="observed", clip_on=False, zorder=5, **_DOTS)
         stops = edges[1:] - 1
         labels = [f"{a}" if a == b else f"{a}–{b}" for a, b in zip(edges, stops, strict=False)]
@@ -97,7 +99,7 @@ class PredictivePlots(SurvivalPlots):
         ticks = np.arange(0, len(edges), -(-len(edges) // room))
         ax.set_xticks(ticks, [labels[k] for k in ticks])
         ax.set(xlabel=response_label(self._spec), ylabel="rows (square-root scale)")
-        ax.set(xlim=(-0.7, len(edges) - 0.3), ylim=(0, 1.1 * ax.dataLim.y1))
+        ax.set(xlim=(-0.7, len(edges) - 0.3), ylim=(0, 1.1 * np.max([high, expected, frequency])))
         ax.locator_params(axis="y", integer=True)
         entries = {"observed": _DOTS, "expected": {"color": "C0"}}
         canvas.simulation_legend(figure, entries, prob, _BAND)

@@ -80,6 +80,14 @@ def test_a_plot_is_a_quiet_figure_and_users_text_stays_text(data, name):
     assert any(expected in text for text in words(figure))
 
 
+@pytest.mark.parametrize("name", ["trace", "pair"])
+def test_pyplot_takes_a_figure_to_show_it(exact, name):
+    figure = getattr(exact.plot, name)()
+    plt.figure(figure)
+    assert plt.gcf() is figure
+    plt.close(figure)
+
+
 def test_arviz_settings_do_not_reach_the_plots(exact):
     expected = bars(exact.plot.forest().axes[0])
     settings = {"stats.ci_prob": 0.3, "stats.ci_kind": "hdi", "plot.backend": "none"}
