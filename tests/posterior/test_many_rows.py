@@ -152,3 +152,13 @@ def test_no_interpolation_without_acceleration_or_with_fitted_levels(
     spec = fit._posterior.spec.with_acceleration(accelerate)
     fit = br.Fit(replace(fit._posterior, spec=spec), fit.model)
     assert not interpolated_and_exact(monkeypatch, fit, groups=groups)[2]
+
+
+def test_a_warning_counts_all_the_rows_and_not_those_sampled(monkeypatch):
+    data = table(300)
+    fit = with_normal_draws("event ~ bs(x, df=4) + (1 | g)", "bernoulli", data, 0.005)
+    monkeypatch.setattr(interpolation, "FEWEST_ROWS", 0)
+    with pytest.warns(br.errors.DataWarning) as caught:
+        fit.effects("x", kind="ratio")
+    beyond = (data.x + 1 > data.x.max()).sum()
+    assert {str(each.message).split(" rows")[0] for each in caught} == {f"{beyond} of 300"}

@@ -48,7 +48,7 @@ def obstacle(spec: Spec) -> str | None:
     if spec.scales.n < FEWEST_ROWS:
         return f"fewer than {FEWEST_ROWS:,} rows"
     if spec.recipe.groups:
-        return "group effects stay uncertain however many rows there are"
+        return "group effects stay uncertain, so only effects() may be interpolated"
     return None if spec.family.smooth else "the family has a kink"
 
 

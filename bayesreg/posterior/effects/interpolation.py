@@ -14,6 +14,7 @@ from math import prod
 import numpy as np
 
 from bayesreg.base import threads
+from bayesreg.base.errors import collecting
 from bayesreg.posterior.effects.averages import Averager
 
 # The error allowed in any draw that is checked, in posterior sds of the answer.
@@ -87,7 +88,8 @@ def interpolated(
         exact = averages(averager.at_draws(at))
         if prod(exact.shape[:-2]) * size * len(order) > _MOST_CELLS:
             break
-        sampled = averages(averager.of_each_row(rng.choice(count, size, replace=False)))
+        with collecting():  # Any warning was just given for all the rows, with their counts.
+            sampled = averages(averager.of_each_row(rng.choice(count, size, replace=False)))
         if not (np.isfinite(exact).all() and np.isfinite(sampled).all()):
             break
         result = _combined(sampled, exact[..., ~held], at[~held])
