@@ -162,7 +162,7 @@ def test_the_plan_says_what_is_used_and_why_not_the_rest():
     with without_accelerators():
         text = str(model.plan(accelerate=False))
     assert "to_pymc()" in text
-    assert text.count("no: accelerate=False") == 6
+    assert text.count("no: accelerate=False") == 7
 
 
 @pytest.mark.parametrize("value", ["no", 0, None])
