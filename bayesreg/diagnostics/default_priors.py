@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,8 @@ from bayesreg.posterior.prediction.predictor import Predictor
 _MOVED = 0.45
 # or leaves its sd at this share of one.
 _NARROWED = 0.77
+# The levels of a response get a warning each, up to this many.
+_MOST_ALIKE = 3
 # Draws cannot tell a larger share of the precision from all of it.
 _RESOLVED = 0.9
 # A scale is held down once it is this many times its prior's mean, and moved by this many sds.
@@ -184,8 +187,13 @@ def _fixed_coefficients(posterior: Posterior, excused: Collection[int]) -> Itera
         together = [name for name in owners if owners[name] == owner]
         ends = np.cumsum([len(spec.layout.coefficients(name)) for name in together])[:-1]
         moved, narrowed = (np.split(each, ends) for each in influence(posterior, together))
-        for own in zip(together, moved, narrowed, strict=True):
-            yield from _set_by_prior(spec, *own, excused)
+        each = zip(together, moved, narrowed, strict=True)
+        found = [problem for own in each for problem in _set_by_prior(spec, *own, excused)]
+        if len(found) > _MOST_ALIKE and not spec.layout.inner:
+            worst = max(found, key=lambda problem: problem.numbers["moved"])
+            more = f" It does so for {len(found) - 1} more of the response's levels too."
+            found = [replace(worst, wording=worst.wording + more)]
+        yield from found
 
 
 def _set_by_prior(

@@ -248,3 +248,12 @@ def test_an_effect_on_many_levels_is_the_slope_of_their_average_probabilities():
     ends = (fit.predict(data.assign(x=data.x + h))["mean"].to_numpy() for h in (1e-5, -1e-5))
     slopes = np.subtract(*ends).reshape(400, 8).mean(axis=0) / 2e-5
     assert_allclose(fit.effects("x")["mean"], slopes, atol=1e-6)
+
+
+def test_many_levels_share_one_warning_of_their_prior():
+    # Each level differs from the first by far more than the default prior expects.
+    x = np.tile(np.linspace(-1, 1, 40), 8) + np.repeat([1.8] + [0] * 7, 40)
+    data = pd.DataFrame({"x": x, "y": np.repeat(list("abcdefgh"), 40)})
+    with pytest.warns(br.PriorWarning, match="more of the response's levels") as caught:
+        br.glm("y ~ x", data, family="categorical").fit()
+    assert len(caught) == 1
