@@ -290,8 +290,9 @@ def _with_short_tails(
     The tail begins at twice the sd whose square equals its own standard error under the pilot. On
     real tables that mixed better than the sd itself.
     """
+    # As a norm, since in extreme units the square of a precision would overflow.
     information = {
-        int(index): (block.pilot[f"precision{k},{k}"] ** 2).sum()
+        int(index): np.hypot.reduce(block.pilot[f"precision{k},{k}"])
         for block in groups
         for k, index in enumerate(block.sds)
     }
@@ -302,7 +303,8 @@ def _with_short_tails(
             return block
         if block.dist != "Exponential" or block.within or block.indices[0] not in information:
             return block
-        knee = np.log(2) - np.log(information[block.indices[0]] + block.arguments["lam"] ** 4) / 4
+        precision = np.hypot(information[block.indices[0]], block.arguments["lam"] ** 2)
+        knee = np.log(2) - np.log(precision) / 2
         own = {field.name: getattr(block, field.name) for field in fields(block)}
         own["pilot"] = {"knee": knee}
         return smooth_coordinates.Sds(**own)

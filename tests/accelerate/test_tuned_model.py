@@ -272,3 +272,16 @@ def test_priors_that_follow_the_noise(formula, family, chosen):
     data = simulated.censor(simulated.table(family, n=40), discrete=False)
     data = data.assign(o=np.arange(40) % 3)
     check(br.glm(formula, data, family=family, censored="c", upper="up", priors=chosen))
+
+
+@pytest.mark.parametrize("unit", [1e-100, 1e100])
+def test_a_hierarchy_has_the_same_coordinates_in_any_units(unit):
+    def gradient(data):
+        spec = br.linear("y ~ x + (1 | g)", data)._spec
+        theta = starts.first_guess(spec).theta
+        density = TunedDensity.of(spec).guided(spec, theta)
+        of_sd = np.isin(density.order, spec.group_priors[0].sds)
+        return density(density.unconstrain(theta)).gradient[0, of_sd]
+
+    data = simulated.table(n=30)
+    np.testing.assert_allclose(gradient(data.assign(y=unit * data.y)), gradient(data), rtol=1e-6)

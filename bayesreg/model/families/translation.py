@@ -21,6 +21,7 @@ _FUNCTIONS: dict[str, Function] = {
     "Mul": lambda *factors: reduce(np.multiply, factors),
     "AND": np.logical_and,
     "OR": np.logical_or,
+    "XOR": lambda a, b: (a != 0) != (b != 0),
     "Invert": np.logical_not,
     "Clip": np.clip,
     "Identity": lambda x: x,
