@@ -75,7 +75,12 @@ def surface():
         fit = importlib.import_module(
             importlib.import_module("bayesreg.inference").REGISTRY[method]
         ).fit
-        found[f"options of {method}"] = _signature(fit)[1:]
+        own = _signature(fit)[1:]
+        # Progress is an option of every method, which Model.fit acts on.
+        shared = [
+            p for p in _signature(br.Model.fit) if p[0] == "progress" and p[0] not in str(own)
+        ]
+        found[f"options of {method}"] = own + [[*p[:2], None] for p in shared]
     return found | _flags()
 
 

@@ -35,6 +35,9 @@ type Scorer = Callable[[np.ndarray], np.ndarray]
 type Sampler = Callable[[Geometry, int], Chains]
 
 _SWITCHED_OFF = "accelerate=False"
+# With more parameters, a few rows cannot stand for the rest.
+_MOST_INTERPOLATED = 40
+_FEWEST_INTERPOLATED = 10_000
 
 
 @dataclass(frozen=True, repr=False)
@@ -127,6 +130,19 @@ class Plan(Card):
         # The size is asked first, since a small saved fit should predict with no further import.
         return hermite.obstacle(self._spec) or self._against_tracing()
 
+    def _against_interpolation(self, rows: int) -> str | None:
+        """Why effects over so many ``rows`` will take each under every draw; or None."""
+        spec = self._spec
+        if not spec.accelerated:
+            return _SWITCHED_OFF
+        if rows < _FEWEST_INTERPOLATED:
+            return f"they serve {_FEWEST_INTERPOLATED:,} rows or more, in the fit or in data="
+        if not (spec.layout.additive and spec.response.has_smooth_mean):
+            return "the mean is not a smooth function of linear predictors"
+        if len(spec.layout.labels) - len(spec.layout.indices("effect")) > _MOST_INTERPOLATED:
+            return f"more than {_MOST_INTERPOLATED} parameters besides any group effects"
+        return None
+
     @property
     def declined(self) -> dict[str, str | None]:
         """Each accelerator by name, with the reason why it is not used, or None if it is."""
@@ -138,6 +154,7 @@ class Plan(Card):
             "marginalised slopes": self._against_marginalised_slopes(),
             "cubic form": self._against_cubic(),
             "short cuts after the fit": self._against_shortcuts(),
+            "interpolated effects": self._against_interpolation(self._spec.moments.rows),
         }
 
     @property
@@ -257,17 +274,19 @@ class Route(Plan):
         """
         if around.modes and around.modes.contested:
             return None
-        with stage("Integrating out the group effects"):
-            chains = next(self._with_groups_marginalised(around, run, seed), None)
-        with stage("Building the cubic form"):
-            return chains or next(self._with_cubic(around, run), None)
+        chains = None
+        if not self._against_marginalised_groups():
+            with stage("Integrating out the group effects"):
+                chains = next(self._with_groups_marginalised(around, run, seed), None)
+        if chains is None and not self._against_cubic():
+            with stage("Building the cubic form"):
+                chains = next(self._with_cubic(around, run), None)
+        return chains
 
     def _with_groups_marginalised(
         self, around: Geometry, run: Sampler, seed: int
     ) -> Iterator[Chains]:
         """Sample with the finest group term integrated out, then draw its effects exactly."""
-        if self._against_marginalised_groups():
-            return
         from bayesreg.accelerate import marginalised_groups
 
         theta = around.density.theta(around.whitening.centre)[0]
@@ -283,8 +302,6 @@ class Route(Plan):
 
     def _with_cubic(self, around: Geometry, run: Sampler) -> Iterator[Chains]:
         """Sample cubic expansions with ever more rows kept exact, until one passes its check."""
-        if self._against_cubic():
-            return
         from bayesreg.accelerate import compression
 
         spec = self._spec
@@ -297,6 +314,10 @@ class Route(Plan):
                 check = compression.Check(spec, chains.theta, chains.ess_rhat)
                 if (measured := check.measure(form))["compression_error"] < compression.ALLOWED:
                     yield chains._replace(measured=measured)
+
+    def interpolates(self, rows: int) -> bool:
+        """Whether an effect over so many ``rows`` may be interpolated between draws."""
+        return self._against_interpolation(rows) is None
 
     def shortcuts(self, draws: np.ndarray) -> HermiteApproximation | None:
         """A quadrature approximation that speeds up predictions and scores; None if unsuited."""

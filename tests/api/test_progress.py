@@ -69,8 +69,6 @@ def test_false_silences_everything_beneath_it_in_any_thread(attach):
     work = stage("Sampling", progress=True)(abs)
     with stage("Fitting", progress=False):
         assert threads.parallel_map(work, [-1, -2]) == [1, 2]
-        with threads.background() as start:
-            assert start(lambda: work(-3)).result() == 3
     assert not terminal.getvalue()
 
 

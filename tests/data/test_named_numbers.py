@@ -7,8 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pytensor
-import pytensor.tensor as pt
 import pytest
 import released
 import simulated
@@ -19,7 +17,7 @@ from bayesreg.data.rows import Rows
 from bayesreg.diagnostics import sensitivity
 from bayesreg.model import families
 from bayesreg.model.families.base import ETA
-from bayesreg.model.priors.distributions import interpreted, symbolic_logp
+from bayesreg.model.priors.distributions import traced_logp
 from bayesreg.posterior.prediction import new_groups
 
 
@@ -120,11 +118,8 @@ def test_a_learned_argument_stays_in_its_range():
 
 
 def test_the_tuned_prior_is_zero_where_pymc_refuses_its_arguments():
-    value, sigma = pt.dvector(), pt.dscalar()
-    logp = symbolic_logp("Beta", {"mu": 0.5, "sigma": sigma}, value, guard=True)
-    found = pytensor.function([value, sigma], logp, mode=interpreted())
-    assert found([0.3], 0.1) == pytest.approx(stats.beta.logpdf(0.3, 12, 12))
-    assert found([0.3], 0.6) == -np.inf
+    found = traced_logp("Beta", {"mu": 0.5, "sigma": np.array([0.1, 0.6])}, np.full(2, 0.3))
+    assert list(found) == pytest.approx([stats.beta.logpdf(0.3, 12, 12), -np.inf])
 
 
 COUNTS = """

@@ -155,6 +155,7 @@ def test_the_plan_says_what_is_used_and_why_not_the_rest():
         "compiled likelihood",
         "cubic form",
         "short cuts after the fit",
+        "interpolated effects",
     ]
     assert model.plan(compress=False).declined["cubic form"] == "compress=False"
     assert "cubic form" not in model.plan("laplace").accelerators
@@ -162,7 +163,7 @@ def test_the_plan_says_what_is_used_and_why_not_the_rest():
     with without_accelerators():
         text = str(model.plan(accelerate=False))
     assert "to_pymc()" in text
-    assert text.count("no: accelerate=False") == 7
+    assert text.count("no: accelerate=False") == len(model.plan().declined)
 
 
 @pytest.mark.parametrize("value", ["no", 0, None])

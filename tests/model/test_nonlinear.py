@@ -299,6 +299,7 @@ def test_a_comparison_of_columns_may_hold_an_or():
     assert model.parameters == ["a~Intercept", "h~Intercept", "sigma"]
 
 
+@pytest.mark.slow
 def test_an_ordinal_curve_is_the_latent_variable_and_its_level_is_left_to_the_data():
     rng = np.random.default_rng(0)
     x = rng.uniform(0, 10, 600)
@@ -312,7 +313,8 @@ def test_an_ordinal_curve_is_the_latent_variable_and_its_level_is_left_to_the_da
         return -np.log(below[1] - below[0]).sum()
 
     best = optimize.minimize(loss, [9, 2, 3, 5, 7], method="BFGS")
-    points = model.fit().point_estimates()
+    # K and the cutpoints lie on a bent ridge, where 1,000 draws give an ESS near 400.
+    points = model.fit(draws=3000).point_estimates()
     assert_allclose(points["mle"], best.x, rtol=1e-3)
     assert (abs(points["map"] - best.x) < 0.15 * np.sqrt(np.diag(best.hess_inv))).all()
 

@@ -110,7 +110,7 @@ def interpolated_and_exact(monkeypatch, fit, **options):
     tries = []
     at_draws = Averager.at_draws
     monkeypatch.setattr(Averager, "at_draws", lambda *both: tries.append(1) or at_draws(*both))
-    monkeypatch.setattr(interpolation, "FEWEST_ROWS", 0)
+    monkeypatch.setattr("bayesreg.inference.plan._FEWEST_INTERPOLATED", 0)
     return fit.effect_draws(**options), exact, len(tries)
 
 
@@ -157,7 +157,7 @@ def test_no_interpolation_without_acceleration_or_with_fitted_levels(
 def test_a_warning_counts_all_the_rows_and_not_those_sampled(monkeypatch):
     data = table(300)
     fit = with_normal_draws("event ~ bs(x, df=4) + (1 | g)", "bernoulli", data, 0.005)
-    monkeypatch.setattr(interpolation, "FEWEST_ROWS", 0)
+    monkeypatch.setattr("bayesreg.inference.plan._FEWEST_INTERPOLATED", 0)
     with pytest.warns(br.errors.DataWarning) as caught:
         fit.effects("x", kind="ratio")
     beyond = (data.x + 1 > data.x.max()).sum()

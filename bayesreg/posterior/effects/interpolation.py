@@ -15,17 +15,15 @@ import numpy as np
 
 from bayesreg.base import threads
 from bayesreg.base.errors import collecting
+from bayesreg.inference.plan import Route
 from bayesreg.posterior.effects.averages import Averager
 
 # The error allowed in any draw that is checked, in posterior sds of the answer.
 TOLERANCE = 1e-4
-FEWEST_ROWS = 10_000
 # The sizes of the samples of rows that are tried. Each takes twice as many draws exactly.
 _SAMPLES = (120, 400)
 # One in so many of those draws is held out, to measure the error.
 _HELD_OUT = 4
-# With more parameters, so few rows cannot stand for the rest.
-_MOST_PARAMETERS = 40
 # The most draws of the sampled rows, over all answers, that are held in memory.
 _MOST_CELLS = 1 << 25
 # Combinations of the sampled rows that vary less than this, relative to the most, are rounding.
@@ -37,10 +35,9 @@ def _shared_parameters(averager: Averager) -> np.ndarray | None:
     spec = averager.spec
     layout = spec.layout
     shared = np.setdiff1d(np.arange(len(layout.labels)), layout.indices("effect"))
-    smooth = spec.accelerated and layout.additive and spec.response.has_smooth_mean
-    if not smooth or averager.is_quick or averager.query.sampling or len(shared) > _MOST_PARAMETERS:
+    if not Route(spec).interpolates(len(averager.rows)) or averager.is_quick:
         return None
-    if len(averager.rows) < FEWEST_ROWS or averager.predictor.present(averager.rows).groups:
+    if averager.query.sampling or averager.predictor.present(averager.rows).groups:
         return None
     return shared
 
