@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import time
+import traceback
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -14,6 +17,8 @@ from bayesreg.base.progress import stage
 from bayesreg.inference.chains import STATS
 from bayesreg.model.density import Density, Launch, Start
 from bayesreg.numerics.whitening import Whitening
+
+_PATIENCE = 10.0  # The most seconds for which failed chains are waited for.
 
 
 def _through_python(
@@ -45,9 +50,8 @@ def _through_python(
     return nutpie.sample(model, blocking=False, save_warmup=False, **quiet, **options)
 
 
-def _run(launch: Launch, options: dict[str, Any]) -> Any:
-    """Start the chains, and wait for what they give."""
-    latest: list[Any] = []
+def _run(launch: Launch, options: dict[str, Any], latest: list[Any]) -> Any:
+    """Start the chains, and wait for what they give. ``latest`` gets their reports of progress."""
 
     def remember(chains: list[Any]) -> None:
         """Keep the chains' latest reports, for the line of progress."""
@@ -64,30 +68,41 @@ def _run(launch: Launch, options: dict[str, Any]) -> Any:
                     return trace
                 note = f"{sum(chain.divergences for chain in latest)} divergences"
                 sampling.update(sum(chain.finished_draws for chain in latest), note)
-        except RuntimeError as error:
-            raise BayesRegError(
-                f"The sampler failed: {str(error).splitlines()[0]}. Check that the priors allow "
-                f"values near the data."
-            ) from error
+        except RuntimeError:
+            raise  # After its own error, nutpie has no sampler to cancel.
         except BaseException:
             # nutpie would return the draws so far after Ctrl-C, as if they were a whole fit.
             sampler.cancel()
             raise
 
 
-def _chains(density: Density, whitening: Whitening, start: Start, options: dict[str, Any]) -> Any:
+def _chains(
+    density: Density, whitening: Whitening, start: Start, options: dict[str, Any], latest: list[Any]
+) -> Any:
     """The draws and nutpie's statistics: without Python if that can be done."""
     try:
         if launch := density.native_sampler(whitening, start):
-            return _run(launch, options)
+            return _run(launch, options, latest)
     except (AttributeError, ImportError, KeyError, TypeError) as error:
         warn(
             f"This version of nutpie cannot call the model directly ({error}), so it goes "
             f"through Python. The answer is the same. Upgrade bayesreg for full speed.",
             PerformanceWarning,
         )
-    tree = _run(partial(_through_python, density, whitening, start), options)
+    tree = _run(partial(_through_python, density, whitening, start), options, latest)
     return tree["posterior"]["z"].values, tree["sample_stats"]
+
+
+def _wait_for_threads(held: weakref.ref[Any], latest: list[Any]) -> None:
+    """Wait for the chains that nutpie leaves running when one fails, until they drop ``held``.
+
+    They call Python and our machine code, so they would crash a process that exits on the error.
+    """
+    deadline = time.monotonic() + _PATIENCE
+    while held() is not None and time.monotonic() < deadline:
+        time.sleep(0.005)
+        # Nutpie releases what its threads have dropped when it is next asked for anything.
+        sum(chain.divergences for chain in latest)
 
 
 def _thinned(name: str, values: np.ndarray) -> np.ndarray:
@@ -106,7 +121,20 @@ def sample(
     """
     options |= {"cores": 1} if density.in_python else {}
     count = thin * options["draws"]
-    z, stats = _chains(density, whitening, start, options | {"draws": count})
+    latest: list[Any] = []
+    own_start = partial(start)
+    held = weakref.ref(own_start)
+    try:
+        z, stats = _chains(density, whitening, own_start, options | {"draws": count}, latest)
+    except RuntimeError as error:
+        # After this, only nutpie's threads keep the copy of ``start`` alive.
+        del own_start
+        traceback.clear_frames(error.__traceback__)
+        _wait_for_threads(held, latest)
+        raise BayesRegError(
+            f"The sampler failed: {str(error).splitlines()[0]}. Check that the priors allow "
+            f"values near the data."
+        ) from error
     # Raw chains begin with their warm-up.
     kept = np.array([chain[-count:][thin - 1 :: thin] for chain in z])
     return kept, {

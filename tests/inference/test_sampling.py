@@ -215,3 +215,13 @@ def test_many_nearly_gaussian_coordinates_keep_their_skew():
     for share in (0.01, 0.05, 0.5, 0.95, 0.99):
         series = (below < share).mean(axis=-1)
         assert abs(series.mean() - share) < 4 * convergence.mcse(series)
+
+
+def test_a_process_that_ends_on_the_samplers_error_does_not_crash():
+    process = start(
+        "prior = br.Prior('Interpolated', x_points=[-1, 1, 2, 3], pdf_points=[0, 0, 1, 0])\n"
+        "br.linear('vote ~ age', br.datasets.load('anes96'), priors={'age': prior}).fit()"
+    )
+    _, errors = process.communicate()
+    assert "The sampler failed" in errors
+    assert process.returncode == 1
