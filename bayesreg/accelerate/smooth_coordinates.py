@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from bayesreg.accelerate import vectors
+from bayesreg.accelerate.short_tails import ShortTailedSds
 from bayesreg.data.rows import MU
 from bayesreg.data.sparse_design import FEWEST_LEVELS
 from bayesreg.model.priors.block import PriorBlock, Tuned, standard_normal
@@ -27,8 +28,6 @@ from bayesreg.model.priors.splines import SplinePrior
 from bayesreg.model.spec import Spec
 from bayesreg.model.terms.smooth import Smooth
 
-# Of 0 to 0.6, values near this one mixed best on simulated weak curves.
-_SQUEEZE = 0.4
 _FEW_ROWS = 1_000
 _CAREFUL = 0.98
 _MANY_COEFFICIENTS = 150
@@ -169,6 +168,15 @@ class Curves(PriorBlock):
         }
         return replace(self, pilot=pilot)
 
+    def with_short_tails(self, block: PriorBlock) -> PriorBlock:
+        """A block of these curves' sds, with each knee where the pilot stops informing it."""
+        if not isinstance(block, ShortTailedSds):
+            return block
+        owners = self.needs[: self.size]
+        precision = self.pilot["precision"] * (self.fixed == 0)
+        most = np.array([precision[owners == index].max() for index in block.indices])
+        return ShortTailedSds.of(block, -np.log(most + block.arguments["beta"] ** -2) / 2)
+
     def data(self) -> dict[str, np.ndarray]:
         """The data of `tuned`: prior sds and a Gaussian likelihood approximation."""
         size = self.size
@@ -207,39 +215,6 @@ class Curves(PriorBlock):
         return (turned - sharpness * variance * pull) / np.sqrt(variance)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Sds(UnivariatePrior):
-    """The smooths' sds under their default prior, in coordinates with a short lower tail.
-
-    Where an sd is too small for the data to notice, its log has the prior's long tail. Below that
-    point, the ``knee``, log sd = u - 0.4 (u - knee)^2, which makes the tail Gaussian in u.
-    """
-
-    def guided(self, curves: Curves) -> Sds:
-        """A copy that shortens each log sd's tail below where the data stop informing it."""
-        owners = curves.needs[: curves.size]
-        precision = curves.pilot["precision"] * (curves.fixed == 0)
-        most = np.array([precision[owners == index].max() for index in self.indices])
-        return replace(self, pilot={"knee": -np.log(most + self.arguments["beta"] ** -2) / 2})
-
-    def data(self) -> dict[str, np.ndarray]:
-        """The data of `tuned`: prior arguments, and where each lower tail shortens."""
-        return super().data() | (self.pilot or {"knee": np.log(self.arguments["beta"])})
-
-    def tuned(self, u: Any, data: dict[str, Any], needed: Any) -> Tuned:
-        """Map ``u`` to the sds, with their log prior and the log Jacobian."""
-        below = np.minimum(u - data["knee"], 0)
-        plain = super().tuned(u - _SQUEEZE * below**2, data, needed)
-        stretch = np.log1p(-2 * _SQUEEZE * below).sum()
-        return plain._replace(log_jacobian=plain.log_jacobian + stretch)
-
-    def unconstrain(self, theta: np.ndarray) -> np.ndarray:
-        """Map draws of the smoothing sds to their logs, with the lower tail compressed."""
-        knee = self.data()["knee"]
-        logs = np.log(theta[:, self.indices]) - knee
-        return knee + 2 * logs / (1 + np.sqrt(1 - 4 * _SQUEEZE * logs.clip(max=0)))
-
-
 def merged(spec: Spec, blocks: Sequence[PriorBlock]) -> list[PriorBlock]:
     """The prior blocks, with all smooths merged into one and all their sds into another."""
     if not spec.spline_priors:
@@ -250,5 +225,6 @@ def merged(spec: Spec, blocks: Sequence[PriorBlock]) -> list[PriorBlock]:
     if sds:
         arguments = {k: np.concatenate([b.arguments[k] for b in sds]) for k in sds[0].arguments}
         at = np.concatenate([block.indices for block in sds])
-        others.append(Sds(name="sds", indices=at, labels=(), dist=sds[0].dist, arguments=arguments))
+        own = replace(sds[0], name="sds", indices=at, labels=(), arguments=arguments)
+        others.append(ShortTailedSds.of(own, np.log(arguments["beta"])))
     return [*others, Curves.of(spec)]

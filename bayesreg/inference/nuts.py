@@ -92,6 +92,31 @@ def _nearly_gaussian(around: geometry.Geometry) -> bool:
         return bool(excess.std() < 0.15 * np.sqrt(around.density.size) and len(around.starts) == 1)
 
 
+def _settings(around: geometry.Geometry, easy: bool) -> dict[str, Any]:
+    """The sampler's default options for a posterior, which is ``easy`` if nearly Gaussian."""
+    density = around.density
+    # The errors of many small hierarchies add up, so a step that is short for each one is accepted
+    # less often. Without any hierarchy there is no funnel. Either way, most coordinates are normal.
+    hierarchies = [block for block in density.blocks if block.hierarchical]
+    mostly_normal = density.follows_data and all(block.replicated for block in hierarchies)
+    careful = not easy and not (hierarchies and mostly_normal)
+    targets = (block.target_accept for block in density.blocks)
+    # Leapfrog needs size^(1/4) steps even on a normal, which the other integrator follows exactly.
+    grouped = easy and any(isinstance(block, GroupEffectsPrior) for block in density.blocks)
+    wide = (easy or mostly_normal) and density.size > _MANY_COORDINATES
+    settings: dict[str, Any] = {
+        "tune": 150 if easy else 600,
+        "target_accept": max(*targets, 0.95 if careful else 0),
+        "exact_normal_trajectory": wide or grouped,
+    }
+    if grouped:
+        settings["max_step_size"] = _LONGEST_STEP
+    if not density.follows_data and not easy:
+        # The curvature at a mode says too little, so correlations are learned in the warm-up.
+        settings["adaptation"] = "low_rank"
+    return settings | dict(around.settings)
+
+
 def _whitened_chains(
     around: geometry.Geometry,
     cells: int,
@@ -104,28 +129,9 @@ def _whitened_chains(
     """
     easy = _nearly_gaussian(around)
     adjust = not options["target_accept"]
-    suited = {name: value for name, value in around.settings.items() if not options.get(name)}
-    options = options | {"tune": options["tune"] or (150 if easy else 600)}
-    # The errors of many small hierarchies add up, so a step that is short for each one is accepted
-    # less often. Without any hierarchy there is no funnel. Either way, most coordinates are normal.
-    hierarchies = [block for block in around.density.blocks if block.hierarchical]
-    mostly_normal = around.density.follows_data and all(block.replicated for block in hierarchies)
-    if adjust:
-        careful = not easy and not (hierarchies and mostly_normal)
-        targets = (block.target_accept for block in around.density.blocks)
-        options["target_accept"] = max(*targets, 0.95 if careful else 0)
-    if not around.density.follows_data and not easy:
-        # The curvature at a mode says too little, so correlations are learned in the warm-up.
-        options["adaptation"] = "low_rank"
+    options = _settings(around, easy) | {name: value for name, value in options.items() if value}
     size = around.density.size
     points = around.starts
-    # Leapfrog needs size^(1/4) steps even on a normal, which this integrator follows exactly.
-    grouped = any(isinstance(block, GroupEffectsPrior) for block in around.density.blocks)
-    wide = (easy or mostly_normal) and size > _MANY_COORDINATES
-    options["exact_normal_trajectory"] = wide or (easy and grouped)
-    if easy and grouped:
-        options["max_step_size"] = _LONGEST_STEP
-    options |= suited
     if len(points) > 1:
         # Chains take the modes in turn, which is repeatable only if they start one at a time.
         options["cores"] = 1

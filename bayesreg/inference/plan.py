@@ -87,9 +87,8 @@ class Plan(Card):
 
     def _against_sufficient_statistics(self) -> str | None:
         """Why the rows cannot be replaced by the R factor of [X y]; None if they can."""
-        if not self._spec.summarised:
-            return self._against_tracing() or "it is not a linear model without group terms"
-        return self._against_tracing()
+        plain = None if self._spec.summarised else "it is not a linear model without group terms"
+        return self._against_tracing() or plain
 
     def _against_shorter_forms(self) -> str | None:
         """Why NUTS must read every row for each gradient; None if it need not."""
