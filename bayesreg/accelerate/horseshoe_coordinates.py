@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from bayesreg.accelerate import slope_likelihoods
-from bayesreg.data.moments import filled_rows
+from bayesreg.accelerate import slope_likelihoods, slope_sets
+from bayesreg.data.moments import filled_rows, norms
 from bayesreg.model.priors.block import PriorBlock, Tuned
 from bayesreg.model.priors.scalar import UnivariatePrior
 from bayesreg.model.priors.shrinkage import ShrunkSlopes
@@ -31,6 +31,8 @@ _GLOBAL, _PRODUCTS = np.arange(-5, 8, 0.25), np.arange(-9, 18, 0.6)
 # The logs of sigma that are summed over, around the spread of the response.
 _SIGMAS = np.arange(-14, 3, 0.05)
 _ROUNDS = 100
+# A slope counts as large from this z-score on.
+_LARGE = 3.0
 # Fitted to the quantiles of a half-Cauchy, out to a normal score of 4.
 _BEND = 0.3
 
@@ -111,17 +113,56 @@ def _prior_of_logs(spec: Spec, theta: np.ndarray, sigmas: np.ndarray) -> np.ndar
     return np.nan_to_num(sum(own, np.log(sigmas)), neginf=-1e300)
 
 
-def _settled(spec: Spec, block: ShrunkSlopes) -> _Settled:
-    """Approximate the posterior by matching each slope's mean, starting with all of y as noise.
+def _all_noise(spec: Spec) -> np.ndarray:
+    """Parameters at which no slope is large, and sigma takes all of y."""
+    theta = np.zeros(len(spec.layout.labels))
+    theta[list(spec.resolved.guesses)] = list(spec.resolved.guesses.values())
+    theta[spec.layout.indices("family")] = spec.scales.spread
+    return theta
+
+
+def _search(spec: Spec, block: ShrunkSlopes) -> slope_sets.Search:
+    """The search among sets of large slopes, with flat priors on the other coefficients."""
+    theta, data = _all_noise(spec), filled_rows(spec.moments.r)
+    others = np.delete(data[:, :-1], block.indices, axis=1)
+    others = others / norms(others)
+    rest = data - others @ (np.linalg.pinv(others) @ data)
+    sigmas = np.ones(1) if block.noise else spec.scales.spread * np.exp(_SIGMAS)
+    return slope_sets.Search(
+        x=rest[:, block.indices] / block.spreads,
+        y=rest[:, -1],
+        free=spec.moments.n - others.shape[1],
+        most=max((len(data) - others.shape[1]) // 3, 1),
+        sigmas=sigmas,
+        log_prior=np.zeros(1) if block.noise else _prior_of_logs(spec, theta, sigmas),
+        scales=(block.noise or 1) * sigmas * theta[block.needs[0]],
+        slab_variance=theta[block.needs[1]],
+    )
+
+
+def _with_large(spec: Spec, block: ShrunkSlopes, large: slope_sets.Large) -> np.ndarray:
+    """Parameters at which just these slopes are ``large``."""
+    theta = _all_noise(spec)
+    theta[spec.layout.indices("family")] = large.sigma
+    tau, slab, local = block.needs[0], block.needs[1], block.needs[2:][large.at]
+    theta[slab] = max(theta[slab], large.sizes.max(initial=0) ** 2)
+    theta[local] = 2 * large.sizes / ((block.noise or large.sigma) * theta[tau])
+    sds = np.full(spec.layout.width, np.inf)
+    sds[block.indices] = block.sds(theta)
+    data = filled_rows(spec.moments.r) / large.sigma
+    theta[: len(sds)] = slope_likelihoods.by_rows(data, sds).mean
+    return theta
+
+
+def _settled(spec: Spec, block: ShrunkSlopes, theta: np.ndarray) -> _Settled:
+    """Approximate the posterior by matching each slope's mean, starting from ``theta``.
 
     Each slope's likelihood has the others integrated out under normal priors. Its own scale is then
     summed over, and it gets the normal prior that shrinks it as far. This is expectation
     propagation (Minka, 2001) with sites centred at zero. Other coefficients count as having flat
     priors.
     """
-    theta = np.zeros(len(spec.layout.labels))
-    theta[list(spec.resolved.guesses)] = list(spec.resolved.guesses.values())
-    theta[spec.layout.indices("family")] = spec.scales.spread
+    theta = theta.copy()
     tau, slab, local = block.needs[0], block.needs[1], block.needs[2 : 2 + block.size]
     products = spec.resolved.guesses[tau] * np.exp(_PRODUCTS)
     mixing = 1 / np.cosh(_PRODUCTS[:, None] - _GLOBAL)
@@ -137,7 +178,7 @@ def _settled(spec: Spec, block: ShrunkSlopes) -> _Settled:
         noise = block.noise or sigma
         each = slope_likelihoods.by_rows(data / sigma, sds)
         precision, pull = each.precision[block.indices] + 1e-300, each.pull[block.indices]
-        scales = block.prior._scale(noise, 1.0, spec.resolved.guesses[slab], products)
+        scales = block.prior._scale(noise, 1.0, theta[slab], products)
         ratios = np.outer(precision / block.spreads**2, scales**2)
         kept, squares = ratios / (1 + ratios), pull**2 / precision
         logs = squares[:, None] * kept / 2
@@ -164,10 +205,20 @@ def _settled(spec: Spec, block: ShrunkSlopes) -> _Settled:
     return _Settled(theta, precision, pull)
 
 
-def guided(spec: Spec, slopes: ShrunkSlopes, scales: PriorBlock) -> tuple[LocalScales, np.ndarray]:
-    """The prior of the local ``scales`` in these coordinates, and typical parameters."""
-    theta, precision, pull = _settled(spec, slopes)
+def guided(
+    spec: Spec, slopes: ShrunkSlopes, scales: PriorBlock
+) -> tuple[LocalScales, np.ndarray, list[np.ndarray]]:
+    """The local ``scales``' prior in these coordinates, typical parameters, and any rival mode."""
+    theta, precision, pull = _settled(spec, slopes, _all_noise(spec))
     z = np.abs(pull) / np.sqrt(precision)
+    search = _search(spec, slopes)
+    # Columns that share a signal have small z-scores, so each slope is measured as if alone.
+    strength = np.abs(theta[slopes.indices]) * slopes.spreads * norms(search.x) / spec.sigma(theta)
+    large = np.argsort(-strength)[: (strength > _LARGE).sum()]
+    better, rivals = search.modes(large.tolist())
+    if better:
+        theta, precision, pull = _settled(spec, slopes, _with_large(spec, slopes, better))
+        z = np.abs(pull) / np.sqrt(precision)
     # The floor begins where the likelihood rises half as fast as the prior falls.
     floor = (2 * precision * np.maximum(z**2 - 1, 1)) ** -0.5
     unit = (slopes.noise or spec.sigma(theta)) * theta[slopes.needs[0]] / slopes.spreads
@@ -175,4 +226,4 @@ def guided(spec: Spec, slopes: ShrunkSlopes, scales: PriorBlock) -> tuple[LocalS
     bridge = np.interp(z, _Z_SCORES, (0, 1)) * np.interp(valley, (1, 3), (0, 1))
     given = {field.name: getattr(scales, field.name) for field in fields(scales)}
     given["pilot"] = {"valley": valley, "bridge": bridge}
-    return LocalScales(**given), theta
+    return LocalScales(**given), theta, [_with_large(spec, slopes, rival) for rival in rivals]

@@ -169,7 +169,9 @@ class Integrated:
         blocks = pilot.arranged(spec)
         (slopes,) = (block for block in blocks if isinstance(block, ShrunkSlopes))
         (at,) = (k for k, block in enumerate(blocks) if block.indices[0] == slopes.needs[2])
-        blocks[at], self.typical = horseshoe_coordinates.guided(spec, slopes, blocks[at])
+        blocks[at], self.typical, self._rivals = horseshoe_coordinates.guided(
+            spec, slopes, blocks[at]
+        )
         r = filled_rows(spec.moments.r)
         size = len(spec.layout.labels)
         self.spec = spec
@@ -229,9 +231,11 @@ class Integrated:
 
     def _point(self, theta: np.ndarray) -> np.ndarray:
         """The coordinates of the model's ``theta``, once that is inside every prior's support."""
-        theta = theta.copy()
+        theta, steps, width = theta.copy(), self._steps.copy(), len(self.x)
+        # A scale is kept a step from zero, and another mode's may be far below the typical one.
+        steps[width:] = np.minimum(steps[width:], np.abs(theta[width:]) / 2)
         for block in self.spec.blocks:
-            theta[block.indices] = block.start(theta, self._steps)
+            theta[block.indices] = block.start(theta, steps)
         if not self.means.any():  # The intercept is sampled with the first parts alone.
             theta[self.slopes.indices] = 0
         return self.density.unconstrain(theta)[0]
@@ -269,19 +273,21 @@ class Integrated:
         return Whitening(refined.centre, diagonal, dense, np.vstack([refined.columns, axes]))
 
     def rival_starts(self, centre: np.ndarray) -> list[np.ndarray]:
-        """A start with coefficients at their priors' ``centre``, if one conflicts with the data.
+        """Starts in modes that chains would not reach from the typical values.
 
-        The noise then takes up what that coefficient explained, which may be a second mode.
+        One has another set of large slopes. One has the coefficients at their priors' ``centre``,
+        if a prior conflicts with the data, and the noise takes up what they explained.
         """
         spec = self.spec
+        points = [self._point(theta) for theta in self._rivals]
         with np.errstate(all="ignore"):
             heights = spec.log_prior(np.array([centre, self.typical]))[:, : len(self.x)]
         if (np.delete(heights[0] - heights[1], self.slopes.indices) <= _CONFLICT).all():
-            return []
+            return points
         theta = centre.copy()
         theta[spec.layout.indices("family")] = spec.scales.spread
         theta[list(spec.resolved.guesses)] = list(spec.resolved.guesses.values())
-        return [self._point(theta)]
+        return [*points, self._point(theta)]
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -293,6 +299,24 @@ class Integrated:
         """
         thin = int(np.clip(np.ceil(max(self.slopes.size / 4, 400) / len(self.y)), *_THINNING))
         return {"tune": 400, "target_accept": 0.8, "exact_normal_trajectory": True, "thin": thin}
+
+    def split(self, theta: np.ndarray, seed: int) -> np.ndarray:
+        """Turn posterior draws of the model's ``theta`` into draws of the density's coordinates.
+
+        Given a slope and its scales, its first part is normal, whatever the data are.
+        """
+        at, sds = self.slopes.indices, self.slopes.sds(theta)
+        limits = _SMALL / norms(self.columns.T) * self.spec.sigma(theta)[:, None]
+        within = np.minimum(limits / sds, 1) ** 2
+        share = np.sqrt(within * (2 - within))
+        noise = Generator(SFC64([seed, 7])).standard_normal(sds.shape)
+        standard = share * theta[:, at] / sds + (1 - within) * noise
+        first = theta.copy()
+        first[:, at] = sds * share * standard
+        first[:, 0] += (theta - first)[:, at] @ self.means
+        u = self.density.unconstrain(first)
+        u[:, np.argsort(self._order)[at]] = standard
+        return u
 
     @stage("Drawing the slopes")
     def complete(self, draws: np.ndarray, seed: int) -> np.ndarray:

@@ -15,6 +15,7 @@ from bayesreg.base.progress import Stage, stage
 from bayesreg.inference import nutpie_sampler
 from bayesreg.inference.chains import STATS, Chains, check
 from bayesreg.inference.modes import geometry, starts
+from bayesreg.inference.options import check_room_for_chains
 from bayesreg.inference.plan import Route, too_many_passes
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.priors.group_effects import GroupEffectsPrior
@@ -131,6 +132,7 @@ def _whitened_chains(
     adjust = not options["target_accept"]
     options = _settings(around, easy) | {name: value for name, value in options.items() if value}
     size = around.density.size
+    check_room_for_chains(size, options)
     points = around.starts
     if len(points) > 1:
         # Chains take the modes in turn, which is repeatable only if they start one at a time.

@@ -27,6 +27,15 @@ def check_room(spec: Spec, draws: int) -> None:
     limits.check_memory(draws * (_COPIES * size + _STATISTICS), what, "Ask for fewer draws.")
 
 
+def check_room_for_chains(size: int, options: dict[str, Any]) -> None:
+    """Refuse chains that the memory cannot hold, with their warm-up and thinned transitions."""
+    chains, draws = options["chains"], options["draws"]
+    dropped = options["tune"] + (options.get("thin", 1) - 1) * draws
+    numbers = draws * (_COPIES * size + _STATISTICS) + dropped * (size + _STATISTICS)
+    what = f"{chains * (draws + dropped):,} transitions of {size:,} parameters"
+    limits.check_memory(chains * numbers, what, "Lower draws=, tune= or chains=.")
+
+
 def sizes(spec: Spec, draws: Any, chains: Any, options: dict[str, Any]) -> dict[str, int]:
     """Check the sizes among a fit's arguments, and give ``draws`` and ``chains``."""
     draws = limits.check_draws(draws, 10)

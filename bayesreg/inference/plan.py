@@ -249,7 +249,7 @@ class Route(Plan):
         """Run NUTS with the large part of a wide horseshoe's slopes integrated out; or give None.
 
         A pilot takes the place of the search for modes, since the full density has one for every
-        choice of large slopes. If a prior conflicts with it, every other chain starts there.
+        choice of large slopes. Some chains start at any rival mode that it finds.
         """
         if self._against_marginalised_slopes():
             return None
@@ -265,6 +265,20 @@ class Route(Plan):
         chains = run(Geometry(form.density, whitening, points, None, form.settings), form.x.size)
         measured = {"integrated_slopes": float(form.slopes.size)}
         return chains._replace(theta=form.complete(chains.theta, seed), measured=measured).mixed()
+
+    def with_slopes_marginalised(
+        self, theta: np.ndarray, seed: int
+    ) -> tuple[Density, np.ndarray] | None:
+        """That shorter density, with the draws ``theta`` in its coordinates; or None.
+
+        It has the same integral as the model's, and is far nearer to a Gaussian.
+        """
+        if self._against_marginalised_slopes():
+            return None
+        from bayesreg.accelerate import marginalised_slopes
+
+        form = marginalised_slopes.Integrated(self._spec)
+        return (form.density, form.split(theta, seed)) if form.keeps_its_digits else None
 
     def sample_shorter_form(self, around: Geometry, run: Sampler, seed: int) -> Chains | None:
         """Run NUTS on a cheaper likelihood: groups integrated out, or a cubic expansion.

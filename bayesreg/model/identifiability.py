@@ -13,6 +13,7 @@ from bayesreg.data.rows import MU, Rows
 from bayesreg.model import empty_levels, exact_cells, likelihood, predictors
 from bayesreg.model.families import BaseFamily
 from bayesreg.model.priors.layout import Layout
+from bayesreg.model.priors.shrinkage import ShrunkSlopes
 from bayesreg.model.responses.encoding import Confounded, collinear_columns
 from bayesreg.model.spec import Spec
 from bayesreg.numerics import newton
@@ -254,6 +255,15 @@ def _refuse_exact_fit(spec: Spec) -> None:
         )
 
 
+def _width_is_shrunk(spec: Spec) -> bool:
+    """Whether columns outnumber rows, but those without a shrinkage prior are determined."""
+    shrunk = [k for block in spec.blocks if isinstance(block, ShrunkSlopes) for k in block.indices]
+    if not shrunk or spec.moments.rows >= spec.layout.width:
+        return False
+    others = np.setdiff1d(np.arange(spec.layout.width), shrunk)
+    return not len(null_space(spec.moments.r[:, others]))
+
+
 def check(spec: Spec) -> None:
     """Refuse an improper posterior, and warn of collinear columns."""
     _refuse_exact_fit(spec)
@@ -264,9 +274,12 @@ def check(spec: Spec) -> None:
         )
     exact_cells.check(spec)
     if reason := collinearity(spec):
+        advice = "Remove columns if that is not what you meant."
+        if _width_is_shrunk(spec):
+            advice = "A shrinkage prior is meant for this, but check that it says what you believe."
         warn(
             f"The data do not determine every coefficient: {reason}. The priors settle the rest, "
-            f"and there is no MLE. Remove columns if that is not what you meant.",
+            f"and there is no MLE. {advice}",
             DataWarning,
         )
 

@@ -4,10 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import simulated
-from scipy import linalg, stats
+from scipy import linalg, special, stats
 
 import bayesreg as br
 from bayesreg.accelerate import marginalised_slopes, pilot, slope_likelihoods
+from bayesreg.base import limits
 from bayesreg.errors import DataWarning
 from bayesreg.inference import nutpie_sampler
 from bayesreg.inference.modes import starts
@@ -172,6 +173,70 @@ def test_a_prior_that_conflicts_with_the_data_gets_a_start(table, mu, count):
     form = marginalised_slopes.Integrated(spec)
     others = form.rival_starts(starts.prior_centre(spec, form.typical))
     assert [form.density.theta(u)[0, 1] for u in others] == pytest.approx([mu] * count, abs=0.3)
+
+
+def test_two_columns_that_act_only_by_their_difference_are_found(table):
+    noise = np.random.default_rng(2).normal(0, 0.02, ROWS)
+    data = table.assign(x6=table.x5 + 0.03 * table.t, y=table.t + noise)
+    slopes = model_of(data).fit().draws()[["x5", "x6"]]
+    np.testing.assert_allclose(slopes.mean(), [-1 / 0.03, 1 / 0.03], rtol=0.02)
+
+
+def test_a_sum_does_not_stand_in_for_its_terms(table):
+    total = table.x5 + table.x6
+    data = table.assign(x7=total + 0.2 * table.s, y=total + 0.002 * table.t)
+    typical = marginalised_slopes.Integrated(model_of(data)._spec).typical
+    np.testing.assert_allclose(typical[6:9], [1, 1, 0], atol=0.02)
+
+
+@pytest.mark.parametrize("case", ["plain", "known sigma"])
+def test_a_near_copy_of_a_strong_column_gets_a_start(table, case):
+    data = table.assign(x6=table.x5 + 1e-4 * table.x6, y=1000 * table.x5 + table.t)
+    spec = model_of(data, *CASES[case])._spec
+    form = marginalised_slopes.Integrated(spec)
+    (rival,) = form.rival_starts(starts.prior_centre(spec, form.typical))
+    slopes = form.complete(form.density.theta(rival)[None], seed=0)[0, 0, 6:8]
+    np.testing.assert_allclose(np.sort(slopes), [0, 1000], atol=2)
+    assert np.abs(slopes - form.typical[6:8]).min() > 100
+
+
+def test_the_transitions_that_are_dropped_count_against_the_memory(table, monkeypatch):
+    monkeypatch.setattr(limits, "memory", lambda: 1.5e7)
+    with pytest.raises(br.BayesRegError, match="21,600 transitions of 64 parameters"):
+        model_of(table).fit()
+
+
+def test_splitting_undoes_the_draw_of_the_second_parts(form):
+    point = form.density.theta(u := point_of(form, -1))[0]
+    theta = form.complete(np.tile(point, (1, 50, 1)), seed=0)[0]
+    back = form.split(theta, seed=0)
+    own = ~np.isin(form._order, form.slopes.indices)
+    if form.means.any() or not form.spec.recipe.design.intercept:
+        np.testing.assert_allclose(back[:, own] - u[own], 0, atol=1e-8)
+    # What is left of each slope is a move of its second part alone.
+    first, moves = second_parts(form, form.density.theta(back)[0])
+    change = theta[0] - first
+    np.testing.assert_allclose(np.linalg.lstsq(moves.T, change)[0] @ moves, change, atol=1e-8)
+
+
+def test_the_evidence_is_the_mean_likelihood_under_the_prior(table):
+    data = table.assign(y=0.5 * table.x0 + table.t)
+    model = model_of(data, WIDE + " - 1", options={"sigma": "s"})
+    (slopes,) = (block for block in model._spec.blocks if block.hierarchical)
+    prior = {block.name: block.arguments for block in model._spec.blocks if block.size == 1}
+    rng, count = np.random.default_rng(0), 20_000
+    tau = prior["tau(*)"]["beta"] * rng.standard_cauchy((count, 1))
+    slab = prior["slab_variance(*)"]["beta"] / rng.gamma(2, size=(count, 1))
+    variances = 1 / ((slopes.noise * tau * rng.standard_cauchy((count, SLOPES))) ** -2 + 1 / slab)
+    x, y = data[NAMES].to_numpy() / slopes.spreads, data.y.to_numpy()
+    covariances = (x * variances[:, None]) @ x.T + np.diag(data.s**2)
+    logs = (
+        -(np.linalg.slogdet(2 * np.pi * covariances)[1] + np.linalg.solve(covariances, y) @ y) / 2
+    )
+    expected = special.logsumexp(logs) - np.log(count)
+    error = np.exp(logs - expected).std() / np.sqrt(count)
+    found = model.fit().log_evidence()
+    assert found.value == pytest.approx(expected, abs=4 * np.hypot(error, found.mcse))
 
 
 def test_no_divergence_is_thinned_away():

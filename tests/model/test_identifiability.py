@@ -87,6 +87,16 @@ def test_identical_columns_share_their_effect(data):
         br.linear("y ~ x + z + copy", data.assign(copy=data.x), priors={"*": FLAT})
 
 
+@pytest.mark.parametrize("prior", [br.Horseshoe(expected_nonzero=2), br.R2D2()])
+def test_columns_under_a_shrinkage_prior_need_not_be_removed(prior):
+    x, y = simulated.sparse(10, 0, width=15)
+    with pytest.warns(DataWarning, match="than rows.*A shrinkage prior is meant for this"):
+        br.linear(x, y, priors={"*": prior})
+    fixed = {f"x{k}": br.Prior("Normal", mu=0, sigma=1) for k in range(12)}
+    with pytest.warns(DataWarning, match="than rows.*Remove columns"):
+        br.linear(x, y, priors=fixed | {"*": prior})
+
+
 def test_more_columns_than_rows():
     x, y = simulated.sparse(10, 0, width=15)
     with pytest.warns(DataWarning, match=r"more columns \(16\) than rows \(10\)"):

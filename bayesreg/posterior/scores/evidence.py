@@ -61,21 +61,31 @@ def _over_modes(modes: masses.Modes, seed: int) -> Estimate:
     return Estimate(value, error, "importance sampling around each of the posterior's modes")
 
 
+def _diagonal(points: np.ndarray) -> Whitening:
+    """The Gaussian with the means and sds of these ``points``, and no correlations."""
+    none = np.empty((0, points.shape[1]))
+    return Whitening(points.mean(axis=0), points.std(axis=0), np.arange(0), none)
+
+
 def bridge_sampling(posterior: Posterior) -> Estimate:
     """Fit a Gaussian to the first half of each chain, and bridge to it from the second."""
     route = Route(posterior.spec)
-    around = geometry.find(posterior.spec, route.density())
-    if around.modes and not around.modes.covered_by_one(posterior.flat):
-        return _over_modes(around.modes, posterior.seed)
-    density = around.density
-    whitening = around.whitening
+    if shorter := route.with_slopes_marginalised(posterior.flat, posterior.seed):
+        density, u = shorter
+        whitening, scorer = _diagonal(u), None
+    else:
+        around = geometry.find(posterior.spec, route.density())
+        if around.modes and not around.modes.covered_by_one(posterior.flat):
+            return _over_modes(around.modes, posterior.seed)
+        density, whitening, scorer = around.density, around.whitening, route.batch_scorer()
+        u = density.unconstrain(posterior.flat)
     (chains, draws) = posterior.shape
-    z = whitening.whiten(density.unconstrain(posterior.flat)).reshape(chains, draws, -1)
+    z = whitening.whiten(u).reshape(chains, draws, -1)
     size = z.shape[-1]
     early = z[:, : draws // 2].reshape(-1, size)
     late = z[:, draws // 2 :].reshape(-1, size)
     # z is nearly uncorrelated already; with many coordinates, estimated correlations are noise.
-    gaussian = Whitening(early.mean(axis=0), early.std(axis=0), np.arange(0), np.empty((0, size)))
+    gaussian = _diagonal(early)
     if len(early) > 40 * size:
         covariance = np.atleast_2d(np.cov(early.T, ddof=0))
         gaussian = Whitening.full(gaussian.centre, np.linalg.cholesky(covariance))
@@ -83,7 +93,7 @@ def bridge_sampling(posterior: Posterior) -> Estimate:
     def log_ratio(e: np.ndarray) -> np.ndarray:
         """The unnormalised log posterior less the log Gaussian, at standardised points ``e``."""
         u = whitening(gaussian(e))
-        if scorer := route.batch_scorer():
+        if scorer:
             prior = density.linearised()(u)
             logp = prior.logp + likelihoods.near_draws(posterior, prior.theta, scorer)
         else:
