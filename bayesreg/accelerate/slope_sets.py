@@ -96,8 +96,8 @@ class Search:
         """Each column net of those ``at``, at a length of 1 or 0, and its product with y."""
         basis = np.linalg.qr(self.x[:, at])[0]
         rest = self.x - basis @ (basis.T @ self.x)
-        squares = np.vecdot(rest, rest, axis=0)
-        new = squares > _LEFT * np.vecdot(self.x, self.x, axis=0)
+        squares = np.vecdot(rest.T, rest.T)
+        new = squares > _LEFT * np.vecdot(self.x.T, self.x.T)
         units = rest / np.sqrt(np.where(new, squares, np.inf))
         return units, self.y @ units
 
@@ -105,7 +105,7 @@ class Search:
         """These slopes and more, each the one that explains most of what is left."""
         units, pulls = self._beside(at)
         filled, basis = list(at), np.empty((0, len(self.y)))
-        left = np.vecdot(units, units, axis=0)
+        left = np.vecdot(units.T, units.T)
         while len(filled) < self.most and (new := left > _LEFT).any():
             filled.append(k := int((pulls**2 / np.where(new, left, np.inf) - ~new).argmax()))
             axis = (units[:, k] - (basis @ units[:, k]) @ basis) / np.sqrt(left[k])
