@@ -78,11 +78,6 @@ def _terms(spec: Spec) -> list[_Term]:
     return [term._replace(block=_blurred(spec, terms, k, chain)) for k, term in enumerate(terms)]
 
 
-def _noise(spec: Spec) -> int | None:
-    """The index of the noise's sd, if that is one number."""
-    return spec.layout.scalars.get(spec.family.noise or "")
-
-
 def _blurred(spec: Spec, terms: list[_Term], k: int, chain: bool) -> GroupEffectsPrior:
     """Term k's prior, which also needs the sds that decide how well its levels are known.
 
@@ -93,7 +88,7 @@ def _blurred(spec: Spec, terms: list[_Term], k: int, chain: bool) -> GroupEffect
     block = terms[k].block
     inner = (term.block for term in terms if k in term.outer and term.block.eta is None)
     sds = [sd for each in inner for sd in each.sds]
-    noise = _noise(spec) if chain and block.parameter == MU else None
+    noise = spec.noise_index if chain and block.parameter == MU else None
     if noise is not None and len(block.dim[1]) < _FEW_LEVELS[1]:
         sds.append(noise)
     own = len(block.effects) - len(block.moved)
@@ -142,7 +137,7 @@ def guided(spec: Spec, theta: np.ndarray) -> list[GroupEffectsPrior]:
     @cache
     def widened(index: int) -> list[dict[str, np.ndarray]]:
         """The pilots, with the variance of the noise or of a term a little larger."""
-        if index == _noise(spec):
+        if index == spec.noise_index:
             return _eliminate(terms, [(p / (1 + _STEP), g) for p, g in sums], theta)
         return _eliminate(
             terms, sums, np.where(np.arange(len(theta)) == index, np.sqrt(1 + _STEP), 1) * theta

@@ -9,7 +9,6 @@ is sampled. The second is integrated out, and for most slopes it is exactly zero
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cache
@@ -20,6 +19,7 @@ from numpy.random import SFC64, Generator
 from scipy.linalg import cython_blas, cython_lapack
 
 from bayesreg.accelerate import horseshoe_coordinates, pilot, tuned
+from bayesreg.accelerate.compiler import capsules
 from bayesreg.accelerate.density import TunedDensity
 from bayesreg.accelerate.kernels import packing
 from bayesreg.accelerate.routines.records import Lapack, Record, Slopes
@@ -149,13 +149,7 @@ class _Level(PriorBlock):
 def _lapack() -> Record:
     """The addresses of SciPy's BLAS and LAPACK functions, which it exports for compiled code."""
     exported = cython_blas.__pyx_capi__ | cython_lapack.__pyx_capi__
-    name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
-    address_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    name = name_of(("PyCapsule_GetName", ctypes.pythonapi))
-    address = address_of(("PyCapsule_GetPointer", ctypes.pythonapi))
-    return Record.of(
-        Lapack, **{k: address(exported[k], name(exported[k])) for k in Lapack.fields()}
-    )
+    return Record.of(Lapack, **{k: capsules.address(exported[k]) for k in Lapack.fields()})
 
 
 class Integrated:

@@ -193,6 +193,11 @@ class Spec:
         """The model on ``rows``, which stand for all unless they have their own ``moments``."""
         return replace(self, source=StandIn(rows, moments or self.moments))
 
+    @property
+    def noise_index(self) -> int | None:
+        """The index in theta of the noise's sd, if that is one number which is estimated."""
+        return self.layout.scalars.get(self.family.noise or "")
+
     def sigma(self, theta: np.ndarray) -> np.ndarray:
         """A linear model's noise sd under one theta or many; 1 if each row's is known."""
         at = self.layout.scalars.get("sigma")

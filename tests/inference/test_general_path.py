@@ -100,7 +100,7 @@ ANY_VERDICT = pytest.mark.filterwarnings("ignore::bayesreg.errors.BayesRegWarnin
 
 @ANY_VERDICT
 @pytest.mark.parametrize(
-    ("formula", "family", "options"), cases(EVERY_FAMILY | STRUCTURES, {"ordinal", "conjugate"})
+    ("formula", "family", "options"), cases(EVERY_FAMILY | STRUCTURES, {"conjugate"})
 )
 def test_every_method_agrees_without_a_hierarchy(formula, family, options, tmp_path):
     model, data = model_of(formula, family, options)

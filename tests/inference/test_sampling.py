@@ -167,7 +167,7 @@ def test_progress_goes_to_stderr_only_when_wanted(logistic_fit, capfd):
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 @pytest.mark.usefixtures("logistic_fit")
 def test_ctrl_c_stops_sampling_and_returns_no_fit():
-    # Left alone, this tuning would take hours.
+    # Left alone, this tuning would take many seconds.
     process = start(
         """
 import signal, threading
@@ -175,7 +175,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 model.fit()
 threading.Timer(1, print, ["sampling"], {"flush": True}).start()
 try:
-    model.fit(tune=10**9)
+    model.fit(tune=2 * 10**6)
 except KeyboardInterrupt:
     print("interrupted", model.fit().diagnostics().ok)
 """

@@ -5,14 +5,13 @@ LLVM compiles such a loop in about a twentieth of a second.
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from scipy import LowLevelCallable, special
+from scipy import special
 
-from bayesreg.accelerate.compiler import library
+from bayesreg.accelerate.compiler import capsules, library
 from bayesreg.model.families import links, saddle, tracing
 
 
@@ -94,7 +93,6 @@ FUNCTIONS: dict[Any, str] = {
         )
     },
 }
-_CAPSULE = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
 
 
 def vectorises(op: Any) -> bool:
@@ -137,14 +135,12 @@ def _of_scipy(op: Any) -> int:
 
     name = op.__name__
     wanted = f"double ({'double, ' * getattr(op, 'nin', 0)}int __pyx_skip_dispatch)"
-    capsules = vars(cython_special)["__pyx_capi__"] if getattr(special, name, None) is op else {}
-    for key, capsule in capsules.items():
+    exported = vars(cython_special)["__pyx_capi__"] if getattr(special, name, None) is op else {}
+    for key, capsule in exported.items():
         # A function with several signatures has a prefix for each.
         own = key.removeprefix("__pyx_fuse_").lstrip("0123456789_") == name
-        if own and LowLevelCallable(capsule).signature == wanted:
-            return int(
-                _CAPSULE(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, wanted.encode())
-            )
+        if own and capsules.signature(capsule) == wanted:
+            return capsules.address(capsule)
     raise tracing.unsupported(name)
 
 
