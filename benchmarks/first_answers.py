@@ -16,9 +16,10 @@ from benchmarks.workloads import WORKLOADS, generated
 _READ = "import pandas as pd; data = pd.read_csv({path!r})\n"
 _UNIT = "import statsmodels.formula.api as smf; print(smf.ols({formula!r}, data).fit().summary())"
 _OURS = """
-import bayesreg as br
-fit = br.glm({formula!r}, data, family={family!r}, {more}).fit(cores=2)
-print(fit.summary(), fit.diagnostics().ok)
+import warnings, bayesreg as br
+with warnings.catch_warnings(record=True) as caught:
+    fit = br.glm({formula!r}, data, family={family!r}, {more}).fit(cores=2)
+print(fit.summary(), all(each.category is not br.ConvergenceWarning for each in caught))
 """
 _BAMBI = """
 import arviz as az, bambi as bmb
@@ -132,7 +133,9 @@ def _first_fits():
 def run(options):
     print(f"\nThe unit, a statsmodels script, takes {unit():.2f} s.")
     _everyday(options)
-    harness.heading("First fits, each from an empty cache", "Model", "Seconds", "Units", "Passes")
+    harness.heading(
+        "First fits, each from an empty cache", "Model", "Seconds", "Units", "Converged"
+    )
     for name, data, formula, family, more in _first_fits():
         with tempfile.TemporaryDirectory() as home:
             seconds, out = _script(_OURS, data, home, formula=formula, family=family, more=more)
