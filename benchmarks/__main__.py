@@ -39,8 +39,8 @@ SUITES = {
     "loops": loops.run,
     "dask": _large_tables,
 }
-# What docs/performance.md shows. The rest would double the time of a run.
-_USUAL_SUITES = [name for name in SUITES if name != "dask"]
+# What docs/performance.md shows. The rest have their figures on other pages.
+_USUAL_SUITES = [name for name in SUITES if name not in ("suggest", "reading", "dask")]
 _USUAL_WORKLOADS = ["sleepstudy", "contraception", "grouseticks", "verbagg"]
 _USUAL_WORKLOADS += ["logistic-50k", "groups-20k", "insteval", "kidiq", "wells", "poisson"]
 _USUAL_WORKLOADS += ["ordinal", "categorical", "zero-inflated", "censored"]

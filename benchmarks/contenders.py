@@ -22,7 +22,8 @@ def _bayesreg(workload, data, seed, brief=False):
     options = {"censored": "censored"} if workload.censored else {}
     model = br.glm(workload.formula(data), data, family=workload.family, **options)
     fit = model.fit(seed=seed, cores=2)
-    return lambda: fit.idata["posterior"]
+    # Not fit.idata, whose Cholesky factors have constant entries, which have no ESS of their own.
+    return lambda: fit.to_arviz()["posterior"]
 
 
 def _bambi(workload, data, seed, brief=False, **options):

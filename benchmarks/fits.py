@@ -6,7 +6,7 @@ from benchmarks import baseline, harness
 from benchmarks.contenders import CONTENDERS, peers, why_no_rstanarm
 from benchmarks.workloads import WORKLOADS
 
-_REPEATS, _PATIENCE = 5, 20
+_REPEATS, _PATIENCE = 5, 10
 # ArviZ reports no larger ESS for 4,000 draws, which bounds the rate of a fit that was stopped.
 _MOST_ESS = 4000 * np.log10(4000)
 # A peer is stopped once that bound puts it this many times behind.

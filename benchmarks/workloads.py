@@ -174,7 +174,7 @@ WORKLOADS = {
     "diamonds": Workload("gaussian", diamonds),
     "linear-50k": Workload("gaussian", lambda: generated("gaussian", 50_000, 25)),
     "wells": Workload("bernoulli", wells, finish=True),
-    "logistic-50k": Workload("bernoulli", lambda: generated("bernoulli", 50_000, 25)),
+    "logistic-50k": Workload("bernoulli", lambda: generated("bernoulli", 50_000, 25), peers=False),
     "poisson": Workload("poisson", lambda: generated("poisson", 5000, 10)),
     "negbin": Workload("negativebinomial", lambda: generated("negativebinomial", 5000, 10)),
     "ordinal": Workload("ordinal", lambda: generated("ordinal", 5000, 10)),
