@@ -11,7 +11,7 @@ family <- switch(arguments[3],
 sample <- if (grepl("|", arguments[2], fixed = TRUE)) stan_glmer else stan_glm
 smooth <- grepl("s(", arguments[2], fixed = TRUE)
 if (smooth) sample <- stan_gamm4
-several <- !smooth && ncol(model.matrix(lme4::nobars(formula), head(data))) > 2
+several <- !smooth && ncol(model.matrix(lme4::nobars(formula), data)) > 2
 seconds <- system.time(
   fit <- sample(formula, data = data, family = family, QR = several, chains = 4, cores = 2,
                 iter = 2 * as.integer(arguments[5]), seed = as.integer(arguments[4]), refresh = 0)
