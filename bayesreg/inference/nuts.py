@@ -85,12 +85,20 @@ def fit(
     return Posterior(spec, theta, "nuts", {}, checks, sampled.stats)
 
 
+def _grouped(around: geometry.Geometry) -> bool:
+    """Whether the density has a group term."""
+    return any(isinstance(block, GroupEffectsPrior) for block in around.density.blocks)
+
+
 def _nearly_gaussian(around: geometry.Geometry) -> bool:
     """Whether the whitened log density stays near a standard normal's, at 32 random points."""
-    z = np.random.default_rng(0).standard_normal((32, around.density.size))
+    size = around.density.size
+    z = np.random.default_rng(0).standard_normal((32, size))
+    # The exact integrator, which many group effects get, copes with a larger departure.
+    limit = 0.25 if size > _MANY_COORDINATES and _grouped(around) else 0.15
     with np.errstate(all="ignore"):
         excess = around.density(around.whitening(z)).logp + (z**2).sum(axis=1) / 2
-        return bool(excess.std() < 0.15 * np.sqrt(around.density.size) and len(around.starts) == 1)
+        return bool(excess.std() < limit * np.sqrt(size) and len(around.starts) == 1)
 
 
 def _settings(around: geometry.Geometry, easy: bool) -> dict[str, Any]:
@@ -103,7 +111,7 @@ def _settings(around: geometry.Geometry, easy: bool) -> dict[str, Any]:
     careful = not easy and not (hierarchies and mostly_normal)
     targets = (block.target_accept for block in density.blocks)
     # Leapfrog needs size^(1/4) steps even on a normal, which the other integrator follows exactly.
-    grouped = easy and any(isinstance(block, GroupEffectsPrior) for block in density.blocks)
+    grouped = easy and _grouped(around)
     wide = (easy or mostly_normal) and density.size > _MANY_COORDINATES
     settings: dict[str, Any] = {
         "tune": 150 if easy else 600,
