@@ -1,4 +1,3 @@
-import gc
 from pathlib import Path
 
 import pytest
@@ -6,9 +5,6 @@ import pytest
 import bayesreg as br
 
 REFERENCE = Path(__file__).resolve().parents[2] / "shared" / "reference"
-
-# PyTensor's graphs are many small objects, and at Python's default it keeps sweeping them all.
-gc.set_threshold(100_000, 20, 100)
 
 
 @pytest.fixture(scope="session")
