@@ -26,7 +26,12 @@ def imported():
 def test_every_import_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
-    declared = set(map(canonical, project["dependencies"] + extras["sklearn"] + extras["dask"]))
+    declared = set(
+        map(
+            canonical,
+            project["dependencies"] + extras["sklearn"] + extras["dask"] + extras["files"],
+        )
+    )
     homes, modules = packages_distributions(), set(imported()) - sys.stdlib_module_names
     assert {"numpy", "llvmlite", "sklearn"} < modules
     modules.remove("bayesreg")
