@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -76,6 +78,11 @@ class Spec:
     def link(self) -> str:
         """The link of mu as the user wrote the model, which a term may change from the family's."""
         return next(filter(None, (term.link for term in self.recipe.terms)), self.family.link)
+
+    @property
+    def column_labels(self) -> Mapping[str, str]:
+        """The variable label of each column in use that had one in ``frame.attrs["labels"]``."""
+        return MappingProxyType(self.recipe.column_labels)
 
     @property
     def hierarchical(self) -> bool:

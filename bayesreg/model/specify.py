@@ -14,6 +14,7 @@ from bayesreg.data.moments import Moments
 from bayesreg.data.partitions import is_dask
 from bayesreg.data.rows import MU
 from bayesreg.data.table import dates_as_text, select
+from bayesreg.data.variable_labels import labels_for
 from bayesreg.model import dialects, exposures, families, identifiability, responses, surveys, units
 from bayesreg.model.families import BaseFamily
 from bayesreg.model.priors.keys import Chosen, normalise
@@ -93,6 +94,7 @@ def _replay_in_memory(spec: Spec, data: Any, missing: str) -> InMemory:
         selected[name] = select(dates_as_text(whole, [name]), [name])[name].array
     frame = learning.usable(selected, recipe.weights, missing)
     recipe = units.with_emptied_units(recipe.with_levels(frame), selected, frame)
+    recipe = replace(recipe, column_labels=recipe.column_labels | labels_for(whole, selected))
     return InMemory(Reader(recipe, spec.family), frame, whole, len(whole) - len(frame))
 
 

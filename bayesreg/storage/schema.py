@@ -194,6 +194,7 @@ class Model(RightHandSide):
     survey: Survey | None = None
     values: ColumnValues | None = None
     follow_up: float | None = None
+    column_labels: dict[str, str] = {}
 
 
 class Column(Record):

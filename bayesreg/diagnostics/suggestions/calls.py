@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.base.errors import listing
+from bayesreg.data.variable_labels import labels_for, with_labels
 from bayesreg.diagnostics.misfit.changes import Plan
 from bayesreg.model.families import BaseFamily
 from bayesreg.model.families.alternatives import glm_arguments
@@ -71,7 +72,8 @@ class Origin:
     def table(self) -> pd.DataFrame:
         """The user's table, with a column for each array; of a loaded fit, the rows in use."""
         source = self.spec.source.sample()
-        return source.frame if source.original is None else source.original
+        table = source.frame if source.original is None else source.original
+        return with_labels(table, labels_for(table, table.columns) | {**self.spec.column_labels})
 
     @cached_property
     def _arrays(self) -> dict[str, str]:

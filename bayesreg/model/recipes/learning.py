@@ -20,6 +20,7 @@ from bayesreg.data.formulas.names import spelt
 from bayesreg.data.missing_values import complete_rows
 from bayesreg.data.observation import Observation
 from bayesreg.data.survey import Survey
+from bayesreg.data.variable_labels import labels_for
 from bayesreg.model import families, responses, terms
 from bayesreg.model.families import BaseFamily
 from bayesreg.model.recipes import overlaps
@@ -271,6 +272,7 @@ def learn(
         categories=categories,
         observation=asked.observation,
         survey=asked.survey,
+        column_labels=labels_for(asked.frame, asked.columns),
     )
     response.recording.check_censoring_column(formula, asked.observation.censored, evaluate)
     overlaps.check_rows(formula, recipe, evaluate)

@@ -107,6 +107,7 @@ class Recipe:
     ``terms`` are those of the first formula, and then of each other one. ``values`` is None only
     for a fit whose file holds neither them nor the rows that they are learned from. So is
     ``follow_up``, the largest value on record of a censored response, in a model that has one.
+    ``column_labels`` describe the columns in use, for display alone.
     """
 
     formula: str
@@ -125,6 +126,7 @@ class Recipe:
     survey: Survey | None = None
     values: ColumnValues | None = None
     follow_up: float | None = None
+    column_labels: dict[str, str] = field(default_factory=dict)
 
     def terms_of[T: Term](self, kind: type[T]) -> dict[int, T]:
         """The terms of one kind, by their positions in ``terms``, for code that serves only it."""
