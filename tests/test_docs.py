@@ -1,5 +1,6 @@
 """The README, the manual and the docstrings' examples run, and say what is so."""
 
+import difflib
 import doctest
 import importlib
 import re
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import run_examples
 from scipy import special, stats
 
 import bayesreg as br
@@ -16,38 +18,34 @@ from bayesreg.data.formulas import syntax
 from bayesreg.model import families, terms
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = run_examples.PAGES
 EXTENDING = ROOT / "docs" / "extending.md"
 WITH_EXAMPLES = [p for p in sorted((ROOT / "bayesreg").rglob("*.py")) if ">>>" in p.read_text()]
 
 
-def code_of(page):
-    """Blocks marked `python` run, in order; those marked `py` need a cluster or a window."""
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.S | re.M)
-
-
-def run(page):
-    names = {"__name__": "__main__"}
-    for k, block in enumerate(code_of(page), 1):
-        exec(compile(block, f"{page.name}, block {k}", "exec"), names)
-    return names
+def run_and_compare(page):
+    committed, fresh = page.read_text(), run_examples.run(page)
+    if reason := run_examples.staleness(committed, fresh.text):
+        changes = difflib.unified_diff(committed.splitlines(), fresh.text.splitlines(), n=0)
+        advice = f"Run `make examples ARGS={page.relative_to(ROOT)}`, and read the result."
+        pytest.fail("\n".join([f"{page.name} is stale: {reason}. {advice}", *changes]))
+    return fresh.names
 
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if code_of(page) and page != EXTENDING],
+    [page for page in PAGES if "```python" in page.read_text() and page != EXTENDING],
     ids=lambda page: page.name,
 )
-def test_the_code_runs(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    run(page)
+def test_the_examples_run_and_show_their_output(page):
+    run_and_compare(page)
 
 
 def test_the_family_and_the_term_of_the_guide_to_extending_are_right(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(families, "REGISTRY", dict(families.REGISTRY))
     monkeypatch.setattr(terms, "REGISTRY", list(terms.REGISTRY))
-    names = run(EXTENDING)
+    names = run_and_compare(EXTENDING)
 
     wald, y = names["wald"], names["penguins"].body_mass_g.to_numpy()
     mu, alpha = (wald.predict_draws(parameter=name).values for name in ("mu", "alpha"))
@@ -79,6 +77,7 @@ def test_the_family_and_the_term_of_the_guide_to_extending_are_right(tmp_path, m
     assert (
         abs(evidence.value - special.logsumexp(density) - np.log(0.02 * 0.01)) < 4 * evidence.mcse
     )
+    walk.save("walk.nc")
     assert br.load("walk.nc").predict().equals(walk.predict())
     assert walk.checks().ok["bend: year"]
     assert list(walk.effects().index) == ["year"]

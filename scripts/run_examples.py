@@ -1,0 +1,252 @@
+"""Run the examples of Markdown pages, and write what each shows underneath it.
+
+    python scripts/run_examples.py docs/priors.md README.md    # or no page, for all of them
+
+Blocks marked `python` run in order, in one namespace and an empty folder. Blocks marked `py` do not
+run. This script owns every block marked `output`, the pictures docs/images/PAGE-N.png with the
+lines that show them, and the comment at the foot of the page. tests/test_docs.py calls `run` and
+`staleness`.
+"""
+
+import argparse
+import ast
+import contextlib
+import hashlib
+import io
+import multiprocessing
+import os
+import re
+import sys
+import tempfile
+import textwrap
+import traceback
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import matplotlib.pyplot as plt
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from PIL import Image
+
+ROOT = Path(__file__).resolve().parents[1]
+IMAGES = ROOT / "docs" / "images"
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+COLUMNS = 88
+DOTS_PER_INCH = 110
+
+EXAMPLE = re.compile(r"^```python\n(.*?)^```$", re.S | re.M)
+OUTPUT = re.compile(r"\n+(?P<fence>`{3,})output\n(?P<text>.*?)^(?P=fence)$", re.S | re.M)
+PICTURE = re.compile(r"\n+!\[(?P<text>.*)\]\((?:docs/)?images/[\w-]+-\d+\.png\)$", re.M)
+STAMP = re.compile(r"\n+<!-- Outputs written by scripts/run_examples.py for code \w+\. -->$", re.M)
+NUMBER = re.compile(r"-?\d+(?:\.\d+)?(?:e[-+]?\d+)?")
+WARNING = re.compile(r"^(\w*Warning): ", re.M)
+
+
+@dataclass(frozen=True)
+class Run:
+    """A page with fresh outputs, its figures by file name, and the variables that it left."""
+
+    text: str
+    figures: dict[str, Figure]
+    names: dict[str, Any]
+
+
+def _print_warning(message: Warning | str, category: type[Warning], *_: Any) -> None:
+    """Print a warning among the other output, without the path of the file that it came from."""
+    for line in f"{category.__name__}: {message}".splitlines():
+        print(textwrap.fill(line, COLUMNS, break_on_hyphens=False))
+
+
+@contextlib.contextmanager
+def _fresh_session() -> Iterator[None]:
+    """Work in an empty folder, with settings that depend on neither the terminal nor pytest."""
+    plt.switch_backend("agg")
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        contextlib.chdir(folder),
+        pd.option_context("display.width", COLUMNS, "display.max_columns", 20),
+        plt.style.context("default"),
+        warnings.catch_warnings(action="always"),
+    ):
+        # These are the ones that Python hides from a user.
+        for hidden in DeprecationWarning, PendingDeprecationWarning, ImportWarning, ResourceWarning:
+            warnings.simplefilter("ignore", hidden)
+        warnings.filterwarnings("ignore", "FigureCanvasAgg is non-interactive")  # From plt.show().
+        warnings.showwarning = _print_warning
+        yield
+
+
+def _execute(code: str, label: str, names: dict[str, Any]) -> tuple[str, list[Figure]]:
+    """Run one block as a notebook would run a cell, and return its text and its figures."""
+    tree = ast.parse(code, label)
+    last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
+    already_open = set(plt.get_fignums())
+    printed = io.StringIO()
+    # Lines of progress go to stderr.
+    with contextlib.redirect_stdout(printed), contextlib.redirect_stderr(io.StringIO()):
+        exec(compile(tree, label, "exec"), names)
+        value = eval(compile(ast.Expression(last.value), label, "eval"), names) if last else None
+        if not isinstance(value, Figure | Axes | None):
+            print(repr(value))
+
+    figures = [plt.figure(number) for number in plt.get_fignums() if number not in already_open]
+    for figure in figures:
+        plt.close(figure)
+    if isinstance(value, Figure | Axes) and value.figure not in figures:
+        figures.append(value.figure)
+
+    text = printed.getvalue().replace(f"{Path.cwd()}{os.sep}", "")
+    if private := re.search(rf" at 0x[0-9a-f]+|{re.escape(str(ROOT))}/|site-packages", text):
+        raise ValueError(f"{label} shows an address or a path ({private[0]!r}):\n{text}")
+    return "\n".join(line.rstrip() for line in text.splitlines()).strip("\n"), figures
+
+
+def _describe(figure: Figure) -> str:
+    """Alternative text for a figure, made from its titles and the labels of its axes."""
+    panels = []
+    for ax in figure.axes:
+        axes = " against ".join(filter(None, [ax.get_ylabel(), ax.get_xlabel()]))
+        panels.append(": ".join(filter(None, [ax.get_title() or ax.get_title("left"), axes])))
+    parts = dict.fromkeys(filter(None, [figure.get_suptitle(), *panels]))
+    words = "; ".join(parts) or figure.get_supxlabel() or "the result of the code above"
+    return textwrap.shorten(re.sub(r"[\[\]\\$*<>`]", " ", f"Plot of {words}"), 200)
+
+
+def _stamp(text: str) -> str:
+    """The comment that ties a page's outputs to its code, however that code is formatted."""
+    code = re.sub(r"""[\s,()'"]""", "", "".join(EXAMPLE.findall(text)))
+    digest = hashlib.sha256(code.encode()).hexdigest()[:8]
+    return f"<!-- Outputs written by scripts/run_examples.py for code {digest}. -->"
+
+
+def run(page: Path) -> Run:
+    """Run a page's examples. Nothing is written."""
+    source = page.read_text(encoding="utf-8")
+    for owned in OUTPUT, PICTURE, STAMP:
+        source = owned.sub("", source)
+    names: dict[str, Any] = {"__name__": "__main__"}
+    figures: dict[str, Figure] = {}
+    folder = IMAGES.relative_to(page.parent, walk_up=True).as_posix()
+
+    def with_output(example: re.Match[str]) -> str:
+        """An example, followed by what it shows."""
+        label = f"{page.name}, the block that starts {example[1].splitlines()[0]!r}"
+        text, drawn = _execute(example[1], label, names)
+        parts = [example[0]]
+        if text:
+            fence = "````" if "```" in text else "```"
+            parts.append(f"{fence}output\n{text}\n{fence}")
+        for figure in drawn:
+            name = f"{page.stem.lower()}-{len(figures) + 1}.png"
+            figures[name] = figure
+            parts.append(f"![{_describe(figure)}]({folder}/{name})")
+        return "\n\n".join(parts)
+
+    with _fresh_session():
+        text = EXAMPLE.sub(with_output, source)
+    if EXAMPLE.search(text):
+        text = f"{text.rstrip()}\n\n{_stamp(text)}\n"
+    return Run(text, figures, names)
+
+
+def _shown(text: str) -> str:
+    """All the outputs of a page, and the descriptions of its pictures."""
+    return "\n".join(found["text"] for kind in (OUTPUT, PICTURE) for found in kind.finditer(text))
+
+
+def _share_matched(old: list[float], new: list[float]) -> float:
+    """The share of the numbers that pair off within 10%, or 0.01, in whatever order they stand."""
+    old, new = sorted(old), sorted(new)
+    longest, pairs = max(len(old), len(new)), 0
+    while old and new:
+        if abs(old[-1] - new[-1]) <= max(0.1 * abs(old[-1]), 0.01):
+            pairs += 1
+            del old[-1], new[-1]
+        else:
+            (old if old[-1] > new[-1] else new).pop()
+    return pairs / longest
+
+
+def staleness(committed: str, fresh: str) -> str | None:
+    """Say why a page's committed outputs cannot stand for its fresh ones, or return None.
+
+    The code must be the code that was run, the pictures as many, and no kind of warning new. If the
+    numbers repeat, the draws were the same, and the text must be the same too. Another processor
+    gives other draws, which move the digits, and may reorder a ranking or tip a borderline check.
+    Then it is enough that most of the words are the same and most of the numbers are close.
+    """
+    if _stamp(committed) not in committed:
+        return "its code has changed since it was run"
+    if len(PICTURE.findall(committed)) != len(PICTURE.findall(fresh)):
+        return "it draws another number of pictures"
+    old, new = _shown(committed), _shown(fresh)
+    if unexpected := set(WARNING.findall(new)) - set(WARNING.findall(old)):
+        return f"it gives a warning that it does not show: {', '.join(sorted(unexpected))}"
+
+    old_numbers, new_numbers = ([float(n) for n in NUMBER.findall(text)] for text in (old, new))
+    if Counter(old_numbers) <= Counter(new_numbers) or Counter(new_numbers) <= Counter(old_numbers):
+        return None if old.split() == new.split() else "its text has changed"
+    if _share_matched(old_numbers, new_numbers) < 2 / 3:
+        return "its numbers have changed by more than Monte Carlo error"
+    old_words, new_words = (set(re.findall(r"[^\W\d]{2,}", text)) for text in (old, new))
+    if len(old_words & new_words) < 2 / 3 * len(old_words | new_words):
+        return "its words have changed"
+    return None
+
+
+def _save(figure: Figure, path: Path) -> None:
+    """Write a figure as a PNG with a palette, which is a third of the size, and no metadata."""
+    full = io.BytesIO()
+    figure.savefig(full, format="png", dpi=DOTS_PER_INCH, bbox_inches="tight")
+    # This method keeps rare colours, such as those of a thin line.
+    small = Image.open(full).convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE)
+    small.info.clear()
+    small.save(path, optimize=True)
+
+
+def update(page: Path) -> str:
+    """Run a page, replace its outputs and pictures, and return a line that says what it shows."""
+    result = run(page)
+    IMAGES.mkdir(exist_ok=True)
+    for path in IMAGES.glob("*.png"):
+        if re.fullmatch(rf"{re.escape(page.stem.lower())}-\d+", path.stem):
+            path.unlink()
+    for name, figure in result.figures.items():
+        _save(figure, IMAGES / name)
+    page.write_text(result.text, encoding="utf-8")
+
+    outputs = [found["text"] for found in OUTPUT.finditer(result.text)]
+    lines = "".join(outputs).splitlines()
+    facts = [f"{len(outputs)} outputs", f"{len(result.figures)} pictures"]
+    facts.append(f"widest line {max(map(len, lines), default=0)}")
+    return f"{page.name}: {', '.join(facts + WARNING.findall(_shown(result.text)))}"
+
+
+def main() -> None:
+    """Update the pages named on the command line, and fail if an example of any of them raises."""
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("pages", nargs="*", type=Path, help="by default, the README and docs/")
+    pages = [page.resolve() for page in parser.parse_args().pages] or [
+        page for page in PAGES if re.search("```python|```output", page.read_text(encoding="utf-8"))
+    ]
+    failed = []
+    for page in pages:
+        # A process for each page, so that what one registers or sets does not reach the next.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+            try:
+                print(pool.submit(update, page).result(), flush=True)
+            except Exception as error:
+                traceback.print_exception(error.__cause__ or error)
+                failed.append(page.name)
+    if failed:
+        sys.exit(f"Not updated: {', '.join(failed)}")
+
+
+if __name__ == "__main__":
+    main()
