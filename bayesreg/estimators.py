@@ -115,6 +115,13 @@ class _Regression(BaseEstimator):
     def log_likelihood(self, X: Any, y: Any) -> br.Score:
         """Score held-out rows: the sum over rows of log E_posterior[p(y_m | x_m, w)].
 
+        Parameters
+        ----------
+        X : array or DataFrame of shape (n_samples, n_features)
+            The predictors.
+        y : array of shape (n_samples,)
+            The response of those rows.
+
         Returns
         -------
         Score
@@ -137,20 +144,24 @@ class BayesianLinearRegression(RegressorMixin, _Regression):
     sigma : float, optional
         The sd of the noise, if it is known.
     fit_intercept : bool
+        Whether the model has an intercept.
     method : {"exact", "nuts", "laplace", "vi"}
         ``"exact"`` needs Gaussian or flat priors on the coefficients.
     draws, chains : int
+        The fit has ``chains * draws`` draws.
     options : mapping, optional
         Other options of `Model.fit`, such as ``{"target_accept": 0.99}``.
     random_state : int, RandomState or None
+        The source of the fit's seed. An integer makes the fit repeatable.
 
     Attributes
     ----------
     fit_ : Fit
         The posterior, with its summaries, checks and plots.
     coef_ : ndarray of shape (n_features,)
+        The posterior mean of each slope.
     intercept_ : float
-        Posterior means.
+        The posterior mean of the intercept.
 
     Examples
     --------
@@ -194,12 +205,30 @@ class BayesianLinearRegression(RegressorMixin, _Regression):
         return model
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Compute the posterior. ``sample_weight`` counts repeats of a row, in whole numbers."""
+        """Compute the posterior, and return this estimator.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (n_samples, n_features)
+            The predictors.
+        y : array of shape (n_samples,)
+            The response.
+        sample_weight : array of shape (n_samples,), optional
+            How many times each row occurred, in whole numbers.
+        """
         x, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True)
         return self._fit_posterior(x, y.astype(float), sample_weight)
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
-        """Give the predictive mean; with ``return_std`` also the sd of a new observation."""
+        """Give the predictive mean of each row.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (n_samples, n_features)
+            The predictors.
+        return_std : bool
+            Also return the sd of a new observation, which includes the noise.
+        """
         table = self._checked_new_rows(X)
         mean = table.to_numpy() @ self.coef_ + self.intercept_
         if not return_std:
@@ -220,19 +249,24 @@ class BayesianLogisticRegression(ClassifierMixin, _Regression):
     link : {"logit", "probit", "cloglog"}
         More than two classes need the logit.
     fit_intercept : bool
+        Whether the model has an intercept.
     method : {"laplace", "nuts", "vi"}
         The Laplace approximation checks itself, and warns where NUTS is needed.
     draws, chains : int
+        The fit has ``chains * draws`` draws.
     options : mapping, optional
         Other options of `Model.fit`, such as ``{"resample": True}``.
     random_state : int, RandomState or None
+        The source of the fit's seed. An integer makes the fit repeatable.
 
     Attributes
     ----------
     fit_ : Fit
         The posterior. Its response is each row's position in ``classes_``.
     classes_ : ndarray of shape (n_classes,)
+        The labels, sorted.
     coef_ : ndarray of shape (1, n_features) or (n_classes, n_features)
+        The posterior means of the slopes.
     intercept_ : ndarray of shape (1,) or (n_classes,)
         Posterior means. Those of the first of several classes are zero.
     """
@@ -267,7 +301,17 @@ class BayesianLogisticRegression(ClassifierMixin, _Regression):
         return np.searchsorted(self.classes_, y).astype(float)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Compute the posterior. ``sample_weight`` counts repeats of a row, in whole numbers."""
+        """Compute the posterior, and return this estimator.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (n_samples, n_features)
+            The predictors.
+        y : array of shape (n_samples,)
+            The class of each row.
+        sample_weight : array of shape (n_samples,), optional
+            How many times each row occurred, in whole numbers.
+        """
         x, y = validate_data(self, X, y, dtype=np.float64)
         check_classification_targets(y)
         classes = np.unique(y)
@@ -291,7 +335,13 @@ class BayesianLogisticRegression(ClassifierMixin, _Regression):
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Give each class's probability, averaged over the posterior, as rows by ``classes_``."""
+        """Give each class's probability, averaged over the posterior, as rows by ``classes_``.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (n_samples, n_features)
+            The predictors.
+        """
         table = self._checked_new_rows(X)
         p = self.fit_.predict(table, kind="response")["mean"].to_numpy()
         return (
@@ -301,7 +351,13 @@ class BayesianLogisticRegression(ClassifierMixin, _Regression):
         )
 
     def predict(self, X: Any) -> np.ndarray:
-        """Give the most probable class."""
+        """Give the most probable class.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (n_samples, n_features)
+            The predictors.
+        """
         chosen = self.predict_proba(X).argmax(axis=1)
         return self.classes_[chosen]
 
@@ -314,7 +370,9 @@ def log_likelihood_scorer(estimator: Any, X: Any, y: Any, sample_weight: Any = N
     estimator : estimator
         One of this module's, a `Pipeline` that ends in one, or a fitted search over either.
     X, y : array
+        The held-out predictors and response.
     sample_weight : array, optional
+        The weight of each row in the mean.
 
     Returns
     -------

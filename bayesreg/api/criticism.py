@@ -59,6 +59,7 @@ class Criticism:
             A column of times, which need not be in the model. By default serial correlation is
             sought in the order of the rows, unless they are sorted by the response.
         seed : int
+            The seed of the random numbers. Equal seeds give equal results.
 
         Returns
         -------

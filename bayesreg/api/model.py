@@ -183,6 +183,9 @@ class Model(Card):
         Parameters
         ----------
         method : {"nuts", "exact", "laplace", "vi"}
+            ``"nuts"`` samples the posterior, and suits every model. ``"exact"`` is the closed form
+            of a linear model with Gaussian priors. ``"laplace"`` and ``"vi"`` are Gaussian
+            approximations, which check themselves.
         draws, chains : int
             Every method gives ``chains * draws`` draws.
         seed : int
@@ -225,6 +228,7 @@ class Model(Card):
         data : table, optional
             The rows to simulate for; by default the training rows.
         draws, seed : int
+            How many data sets to simulate, and the seed of their random numbers.
 
         Returns
         -------
@@ -237,7 +241,17 @@ class Model(Card):
 
     @stage("Scoring under the prior")
     def log_likelihood(self, *, draws: int = 4000, seed: int = 0) -> Score:
-        """Score the training rows under the prior; see `test_log_likelihood`."""
+        """Score the training rows under the prior; see `test_log_likelihood`.
+
+        Parameters
+        ----------
+        draws, seed : int
+            As in `test_log_likelihood`.
+
+        Returns
+        -------
+        Score
+        """
         from bayesreg.posterior.scores import prior_scores
 
         return prior_scores.score(self._spec, None, draws, seed)
@@ -251,6 +265,7 @@ class Model(Card):
         Parameters
         ----------
         test : table or (X, y)
+            Held-out rows, with the response.
         draws, seed : int
             Used only where there is no closed form or one-dimensional quadrature.
 
@@ -299,7 +314,10 @@ class Model(Card):
         Parameters
         ----------
         data : table or (X, y)
+            The new rows, with every column that the model uses.
         missing : {"raise", "drop"}
+            What to do about a row that lacks a value which the model uses: raise an error, or drop
+            the row with a warning.
 
         Returns
         -------
@@ -373,6 +391,8 @@ def glm(
         Inclusive bounds outside which a row would not be in the table: numbers, column names, or
         None for an open end.
     missing : {"raise", "drop"}
+        What to do about a row that lacks a value which the model uses: raise an error, or drop the
+        row with a warning.
     intercept : bool, optional
         For array input only; by default there is one.
     functions : mapping, optional
@@ -417,7 +437,36 @@ def linear(
 ) -> Model:
     """Build a Bayesian linear regression, y ~ Normal(X w, sigma).
 
-    Each argument means what it does in `glm`.
+    Parameters
+    ----------
+    formula : str or array
+        A formula such as ``"y ~ x + s(z) + (1 | g)"``; or X, an array or a table.
+    data : table or array
+        A pandas, polars, Arrow or Dask table; or y.
+    priors : mapping or NormalInverseGamma, optional
+        Keys are parameters, terms, tuples of them, or ``"*"`` for the other slopes. A prior is
+        applied exactly as written. The defaults are scaled to the data.
+    sigma : float, str or array, optional
+        The sd of the noise, if it is known: one number, or one for each row, as in a meta-analysis.
+    weights : str or array, optional
+        Frequency weights: how many times each row occurred.
+    survey_weights, clusters, strata : str or array, optional
+        A survey's sampling weights, first-stage clusters and strata, as in `glm`.
+    censored, upper : str or array, optional
+        Which values are only bounds, and the other end of each interval, as in `glm`.
+    truncated : (low, high), optional
+        Inclusive bounds outside which a row would not be in the table, as in `glm`.
+    missing : {"raise", "drop"}
+        What to do about a row that lacks a value which the model uses: raise an error, or drop the
+        row with a warning.
+    intercept : bool, optional
+        For array input only; by default there is one.
+    functions : mapping, optional
+        Your own row-wise functions, by the names that the formula calls them.
+
+    Returns
+    -------
+    Model
 
     Examples
     --------
@@ -446,7 +495,36 @@ def logistic(
 ) -> Model:
     """Build a Bayesian logistic regression, y ~ Bernoulli(logistic(X w)).
 
-    Each argument means what it does in `glm`. With ``trials=`` the response counts events.
+    Parameters
+    ----------
+    formula : str or array
+        A formula such as ``"y ~ x + s(z) + (1 | g)"``; or X, an array or a table.
+    data : table or array
+        A pandas, polars, Arrow or Dask table; or y.
+    priors : mapping, optional
+        Keys are parameters, terms, tuples of them, or ``"*"`` for the other slopes. A prior is
+        applied exactly as written. The defaults are scaled to the data.
+    event : optional
+        The label counted as 1, where that is not evident.
+    link : {"logit", "probit", "cloglog"}
+        The function of the probability that is linear in the predictors.
+    weights : str or array, optional
+        Frequency weights: how many times each row occurred.
+    survey_weights, clusters, strata : str or array, optional
+        A survey's sampling weights, first-stage clusters and strata, as in `glm`.
+    trials : int, str or array, optional
+        The number of trials in each row. The response then counts the events among them.
+    missing : {"raise", "drop"}
+        What to do about a row that lacks a value which the model uses: raise an error, or drop the
+        row with a warning.
+    intercept : bool, optional
+        For array input only; by default there is one.
+    functions : mapping, optional
+        Your own row-wise functions, by the names that the formula calls them.
+
+    Returns
+    -------
+    Model
 
     Examples
     --------

@@ -119,6 +119,8 @@ def compare(
     fits : mapping
         Two or more fits by name, from any method.
     by : {"loo", "kfold", "test", "evidence"}
+        The score: the log score by leave-one-out, by k-fold cross-validation or on held-out rows,
+        or the log marginal likelihood.
     data : table or (X, y)
         For ``"test"``: the held-out rows.
     clusters : str or array, optional
@@ -128,6 +130,7 @@ def compare(
     k, groups, seed
         For ``"kfold"``, as in `Fit.kfold`. Every model gets the same folds; 10 by default.
     progress : bool, optional
+        By default, terminals and notebooks show the stage of a call that takes over a second.
 
     Returns
     -------
@@ -252,7 +255,9 @@ def asymptotics(
     sizes : list of int, optional
         Numbers of rows, counted by their weights. By default six, up to all rows.
     seed : int
+        The seed of the subsets and of their fits.
     progress : bool, optional
+        By default, terminals and notebooks show the stage of a call that takes over a second.
 
     Returns
     -------

@@ -54,7 +54,13 @@ class Suggestions(pd.DataFrame):
         return self.attrs["verdict"]
 
     def copy(self, deep: bool = True) -> Suggestions:
-        """Copy the table, with the same fits."""
+        """Copy the table, with the same fits.
+
+        Parameters
+        ----------
+        deep : bool
+            Whether to copy the table's values too, as in pandas. The fits are always shared.
+        """
         return self._of(super().copy(deep), self._fits, self._table)
 
     def _entries(self) -> list[list[str]]:

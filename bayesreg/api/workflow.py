@@ -54,6 +54,7 @@ class Workflow:
         Parameters
         ----------
         k : int
+            The number of folds, each of which costs one fit.
         groups : str or array, optional
             A column of the training table, or a label for each row. Each group is held out whole,
             and ``se`` is then clustered by group. Otherwise a weighted row's units are dealt out
@@ -61,6 +62,7 @@ class Workflow:
         seed : int
             Of the folds. Fits of the same rows get the same folds.
         progress : bool, optional
+            By default, terminals and notebooks show the stage of a call that takes over a second.
 
         Returns
         -------
@@ -86,6 +88,7 @@ class Workflow:
         Parameters
         ----------
         prob : float
+            The mass of the equal-tailed interval.
         data : table or (X, y), optional
             By default the training rows.
 
@@ -106,6 +109,7 @@ class Workflow:
         Parameters
         ----------
         test : table or (X, y)
+            Held-out rows, with the response.
         prob : float
             The mass of the predictive interval whose ``coverage`` is counted.
         seed : int
@@ -150,6 +154,11 @@ class Workflow:
 
         Ties are broken at random, so that this holds for counts and labels too.
 
+        Parameters
+        ----------
+        seed : int
+            The seed of the random numbers that break ties.
+
         Returns
         -------
         pandas.Series
@@ -163,6 +172,11 @@ class Workflow:
 
         Rows whose Pareto k is too high come first. The rest follow by ``p_loo``, the log score
         that a row gains from being in the fit.
+
+        Parameters
+        ----------
+        n : int or None
+            How many rows to list; None lists all.
 
         Returns
         -------

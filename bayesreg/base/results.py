@@ -82,9 +82,11 @@ class Estimate(Card):
     Attributes
     ----------
     value : float
+        The estimate, which ``float(estimate)`` also gives.
     mcse : float
-        0 where the method is exact.
+        The Monte Carlo error of ``value``; 0 where the method is exact.
     method : str
+        How it was computed.
     """
 
     value: float
@@ -115,6 +117,8 @@ class Elbo(Estimate):
         Monte Carlo error of ``gap``.
     history : numpy.ndarray
         The optimiser's objective at each iteration; one value for a Laplace fit.
+    value, mcse, method
+        The bound, its Monte Carlo error and its method, as in `Estimate`.
     """
 
     expected_log_likelihood: float

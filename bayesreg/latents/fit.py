@@ -37,6 +37,7 @@ class LatentFit(Card):
     Attributes
     ----------
     model : LatentModel
+        The model that was fitted.
     """
 
     model: LatentModel
@@ -75,6 +76,7 @@ class LatentFit(Card):
         Parameters
         ----------
         data : table or array, optional
+            Rows with the model's columns; by default the training rows.
         sd : bool
             False leaves the sds out, so that the table can be the ``X`` of a regression.
 
@@ -97,9 +99,11 @@ class LatentFit(Card):
         Parameters
         ----------
         test : table or array
+            Held-out rows, with the model's columns.
         draws : int
             Draws of z per row for the first term. The linear-Gaussian decoder needs none.
         seed : int
+            The seed of the random numbers. Equal seeds give equal results.
 
         Returns
         -------
@@ -109,7 +113,13 @@ class LatentFit(Card):
         return self._score(scores.elbo, test, draws, seed)
 
     def elbo(self, *, draws: int = 512, seed: int = 0) -> scores.ElboScore:
-        """Return `test_elbo` of the training rows, which is optimistic."""
+        """Return `test_elbo` of the training rows, which is optimistic.
+
+        Parameters
+        ----------
+        draws, seed : int
+            As in `test_elbo`.
+        """
         return self._score(scores.elbo, None, draws, seed)
 
     def test_log_likelihood(
@@ -124,9 +134,11 @@ class LatentFit(Card):
         Parameters
         ----------
         test : table or array
+            Held-out rows, with the model's columns.
         draws : int
             Importance samples per row.
         seed : int
+            The seed of the random numbers. Equal seeds give equal results.
 
         Returns
         -------
@@ -137,7 +149,13 @@ class LatentFit(Card):
         return self._score(scores.log_likelihood, test, draws, seed)
 
     def log_likelihood(self, *, draws: int = 256, seed: int = 0) -> scores.LikelihoodScore:
-        """Return `test_log_likelihood` of the training rows, which is optimistic."""
+        """Return `test_log_likelihood` of the training rows, which is optimistic.
+
+        Parameters
+        ----------
+        draws, seed : int
+            As in `test_log_likelihood`.
+        """
         return self._score(scores.log_likelihood, None, draws, seed)
 
     @stage("Reconstructing the rows")
@@ -145,6 +163,13 @@ class LatentFit(Card):
         """Return each row without its noise: E[x | z] averaged over q(z | x).
 
         Gaussian columns are in the user's units; Bernoulli columns give the event's probability.
+
+        Parameters
+        ----------
+        data : table or array, optional
+            Rows with the model's columns; by default the training rows.
+        seed : int
+            The seed of the draws of z.
         """
         values, index = self._rows(data)
         expected = self._net.reconstruct(values, check_count("seed", seed, 0))
@@ -152,7 +177,15 @@ class LatentFit(Card):
 
     @stage("Simulating rows")
     def sample(self, n: int, *, seed: int = 0) -> pd.DataFrame:
-        """Simulate ``n`` new rows, noise included, in the training table's units and labels."""
+        """Simulate ``n`` new rows, noise included, in the training table's units and labels.
+
+        Parameters
+        ----------
+        n : int
+            The number of rows.
+        seed : int
+            The seed of the random numbers. Equal seeds give equal results.
+        """
         net = self._net
         spec = self._spec
         learned = np.concatenate([w.ravel()[:2] for _, w in sorted(net.weights.items())])
@@ -233,6 +266,11 @@ class LatentFit(Card):
 
         Its one free variable is ``z``, with dims (obs, latent); ``x`` is observed. ``pm.sample``
         on it draws from the posterior that `encode` approximates.
+
+        Parameters
+        ----------
+        data : table or array, optional
+            Rows with the model's columns; by default the training rows.
         """
         return objective.to_pymc(self._net, self._rows(data)[0])
 
@@ -249,6 +287,7 @@ class LatentFit(Card):
         Parameters
         ----------
         path : str or path
+            The file to write.
         include_data : bool
             False leaves the training rows out. The loaded fit then works only on rows passed
             to it.

@@ -151,6 +151,7 @@ class LatentModel(Card):
         Parameters
         ----------
         seed : int
+            The seed of the random numbers. Equal seeds give equal results.
         max_steps : int
             The most gradient steps to take. Reaching it is a `ConvergenceWarning`.
         batch_size : int

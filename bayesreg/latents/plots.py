@@ -150,7 +150,14 @@ class LatentPlots:
         return colors
 
     def loadings(self, *, standardized: bool = True) -> Figure:
-        """Plot `LatentFit.loadings` as bars, a panel for each latent."""
+        """Plot `LatentFit.loadings` as bars, a panel for each latent.
+
+        Parameters
+        ----------
+        standardized : bool
+            Draw Gaussian loadings in each column's sds, so that the bars can be compared. False
+            draws them in the columns' own units.
+        """
         loadings = self._fit.loadings(standardized=standardized)
         names = self._names()
         ticks = np.arange(0, len(loadings), -(-len(loadings) // _MOST_NAMES))

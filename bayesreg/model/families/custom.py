@@ -33,6 +33,7 @@ class Family(BaseFamily):
         are passed on under their own names. ``mu`` need not be the mean: predictions and
         effects use the distribution's own E[y].
     link : {"identity", "log", "logit", "probit", "cloglog"}
+        The function of ``mu`` that is linear in the predictors.
     priors : mapping, optional
         The default prior of each auxiliary parameter. Its support is the parameter's range.
 

@@ -31,6 +31,7 @@ class NormalInverseGamma(Value):
     mean : float or array of shape (D,)
         In the order of the coefficients, the intercept first.
     cov : array of shape (D, D)
+        The covariance of the coefficients, in units of sigma^2. It must be positive definite.
     shape, rate : float
         Both above zero.
     """
