@@ -20,7 +20,8 @@ from bayesreg.base.results import Diagnostics, Elbo, Estimate, Score
 from bayesreg.diagnostics import predictive_checks
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model import describe, surveys
-from bayesreg.posterior import estimates, points
+from bayesreg.posterior import estimates, points, printout
+from bayesreg.posterior.intervals import Rope, Summariser
 from bayesreg.posterior.prediction import survival, tables
 from bayesreg.posterior.scores import evidence, log_scores
 
@@ -29,8 +30,6 @@ if TYPE_CHECKING:
 
     from bayesreg.api.model import Model
     from bayesreg.plots import Plots
-
-_SHOWN = 20
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -50,23 +49,15 @@ class Fit(Card, Questions, Workflow, Criticism):
         return describe.title(posterior.spec), lines
 
     @stage("Summarising")
-    def _head(self) -> tuple[pd.DataFrame, str]:
-        """The summary of the first parameters that a printed fit shows, and its footnote."""
-        draws = self.draws()
-        shown = draws.iloc[:, :_SHOWN]
-        table = pd.DataFrame(estimates.interval(shown.to_numpy(), 0.9), shown.columns)
-        hidden = draws.shape[1] - _SHOWN
-        more = f"; {hidden:,} more in summary()" if hidden > 0 else ""
-        return table.rename_axis(None), f"90% intervals{more}"
-
     def __repr__(self) -> str:
-        table, note = self._head()
-        return f"{Card.__repr__(self)}\n{table.to_string(float_format='{:.4g}'.format)}\n({note})"
+        table, note = printout.of(self._posterior)
+        return f"{Card.__repr__(self)}\n{table.to_string()}\n({note})"
 
+    @stage("Summarising")
     def _repr_html_(self) -> str:
         """The fit as a notebook shows it."""
-        table, note = self._head()
-        return f"{Card._repr_html_(self)}{table.to_html(float_format='{:.4g}'.format)}<p>{note}</p>"
+        table, note = printout.of(self._posterior)
+        return f"{Card._repr_html_(self)}{table.to_html()}<p>{note}</p>"
 
     @property
     def model(self) -> Model:
@@ -153,21 +144,41 @@ class Fit(Card, Questions, Workflow, Criticism):
         return estimates.draws(self._posterior)
 
     @stage("Summarising")
-    def summary(self, *, prob: float = 0.9) -> pd.DataFrame:
+    def summary(
+        self,
+        *,
+        prob: float = 0.9,
+        interval: str = "eti",
+        rope: Rope = None,
+        groups: bool = True,
+        standardized: bool = False,
+    ) -> pd.DataFrame:
         """Summarise each parameter.
 
         Parameters
         ----------
         prob : float
-            The mass of the equal-tailed interval.
+            The mass of the interval.
+        interval : {"eti", "hdi"}
+            The equal-tailed interval, or the highest-density one, which is the shortest.
+        rope : (float, float) or 0, optional
+            A region of practical equivalence. It adds the posterior probabilities of being below,
+            inside and above it. ``rope=0`` gives the probability of each sign.
+        groups : bool
+            False leaves out the effects of the groups' levels, and keeps their sds.
+        standardized : bool
+            Give the parameters as they would be if each numeric predictor were a z-score, and in a
+            linear model the response too. Factors are not rescaled. ``attrs["estimand"]`` says
+            what was done. The scales of smooths and of shrinkage priors are left out.
 
         Returns
         -------
         pandas.DataFrame
             mean, sd, lower, upper, mcse_mean, ess_bulk, ess_tail and r_hat, which is NaN for a
-            method without chains.
+            method without chains. ``rope`` adds p_below, p_rope and p_above.
         """
-        return estimates.summary(self._posterior, prob)
+        summariser = Summariser.of(prob, interval, rope)
+        return estimates.summary(self._posterior, summariser, groups, standardized)
 
     @stage("Summarising the smooths")
     def smooths(self) -> pd.DataFrame:

@@ -21,7 +21,7 @@ from bayesreg.plots.canvas import plain
 from bayesreg.plots.curve_styles import STYLES, Curve, per_trial
 from bayesreg.plots.slices import Slices, value_text
 from bayesreg.posterior.effects import estimand
-from bayesreg.posterior.estimates import interval
+from bayesreg.posterior.intervals import interval
 from bayesreg.posterior.prediction import heavy_tails, predictive_of
 from bayesreg.posterior.prediction.population_predictor import PopulationPredictor
 

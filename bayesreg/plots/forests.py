@@ -25,6 +25,7 @@ from bayesreg.plots.canvas import Style, percent, plain
 from bayesreg.plots.intervals import Cell, Series, mean_and_interval
 from bayesreg.posterior.effects import marginal_effects as analysis
 from bayesreg.posterior.effects.estimand import Groups
+from bayesreg.posterior.intervals import Summariser
 from bayesreg.posterior.prediction.tables import Question
 
 if TYPE_CHECKING:
@@ -253,7 +254,7 @@ def effects(fits: Fits, names: Any, prob: float, options: dict[str, Any]) -> Fig
         answers = analysis.effects(posterior, own or None, **options)
         index = answers.index.to_frame()
         new = new | dict.fromkeys(answers.new_levels)
-        table = answers.table(prob)
+        table = answers.table(Summariser.of(prob))
         estimands[label] = answers.estimand
         medians |= "medians" in table.attrs
         summaries = table[["mean", "lower", "upper"]].to_numpy()

@@ -6,22 +6,11 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayesreg.base.errors import EstimateWarning, check_fraction, warn
+from bayesreg.base.errors import EstimateWarning, check_flag, warn
 from bayesreg.inference.posterior import Posterior
 from bayesreg.numerics import convergence, ess_rhat
-from bayesreg.posterior import likelihoods, points
-from bayesreg.posterior.prediction.predictor import interval_ends
-
-
-def interval(values: np.ndarray, prob: float) -> dict[str, np.ndarray]:
-    """Mean, sd and equal-tailed interval over the first axis."""
-    lower, upper = np.quantile(values, interval_ends(check_fraction("prob", prob)), axis=0)
-    return {
-        "mean": values.mean(axis=0),
-        "sd": values.std(axis=0, ddof=1),
-        "lower": lower,
-        "upper": upper,
-    }
+from bayesreg.posterior import likelihoods, points, standardized
+from bayesreg.posterior.intervals import Summariser
 
 
 def _parameter_index(posterior: Posterior) -> pd.Index:
@@ -36,20 +25,31 @@ def draws(posterior: Posterior) -> pd.DataFrame:
     )
 
 
-def summary(posterior: Posterior, prob: float) -> pd.DataFrame:
-    """Moments, interval and Monte Carlo precision of each parameter."""
+def summary(
+    posterior: Posterior, summariser: Summariser, groups: bool = True, standardize: bool = False
+) -> pd.DataFrame:
+    """Moments, interval and Monte Carlo precision of each parameter.
+
+    Without ``groups`` the effects of the groups' levels are left out.
+    """
+    layout = posterior.spec.layout
+    theta = posterior.theta
+    attrs = summariser.attrs
+    listed = layout.listed if check_flag("groups", groups) else layout.overall
+    if check_flag("standardized", standardize):
+        theta, attrs["estimand"] = standardized.of(posterior)
+        listed = listed[~np.isnan(theta[0, 0, listed])]
 
     def describe(at: np.ndarray) -> dict[str, np.ndarray]:
         """The columns of the summary, for the parameters at these positions."""
-        series = ess_rhat.series(posterior.theta, at)
-        columns = interval(series.reshape(len(at), -1).T, prob)
+        series = ess_rhat.series(theta, at)
+        columns = summariser.columns(series.reshape(len(at), -1))
         columns["mcse_mean"] = columns["sd"] / np.sqrt(ess_rhat.ess_mean(series))
         return columns | ess_rhat.of_series(series)
 
-    check_fraction("prob", prob)
-    table = pd.DataFrame(
-        ess_rhat.in_blocks(describe, posterior.spec.layout.listed), _parameter_index(posterior)
-    )
+    index = pd.Index([layout.labels[k] for k in listed], name="parameter")
+    table = pd.DataFrame(ess_rhat.in_blocks(describe, listed), index)
+    table.attrs = attrs
     return table if "diverging" in posterior.stats else table.assign(r_hat=np.nan)
 
 

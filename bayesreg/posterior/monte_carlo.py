@@ -49,7 +49,7 @@ def of_means(draws: np.ndarray, shape: tuple[int, int]) -> list[float]:
 
 
 def of_interval(values: np.ndarray, shape: tuple[int, int], prob: float) -> dict[str, float]:
-    """The Monte Carlo errors of the mean, sd and interval ends that `estimates.interval` gives."""
+    """The Monte Carlo errors of the mean, sd and interval ends that `intervals.interval` gives."""
     return {
         "mean": error(values, shape),
         "sd": error(values, shape, "sd"),

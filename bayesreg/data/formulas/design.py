@@ -49,6 +49,15 @@ class Design:
         return bool(self.products) and not self.products[0].parts
 
     @property
+    def constant_columns(self) -> np.ndarray:
+        """A mask of the intercept, or of the indicators of all levels that take its place."""
+        whole = [
+            all(self.factors[k].levels is not None and not reduced for k, reduced in product.parts)
+            for product in self.products
+        ]
+        return np.repeat(whole, [self.width(product) for product in self.products]).astype(bool)
+
+    @property
     def sources(self) -> Terms:
         """The formula's terms, each as a tuple of the variables that it multiplies together."""
         by_term: dict[str, dict[int, None]] = {}

@@ -5,7 +5,7 @@ Default priors apply to those, so that a column's origin does not change what th
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -78,18 +78,27 @@ def _origin(
 
 
 def maps(
-    derivatives: list[Derivative], columns: list[Monomial], moments: Moments, means: Sequence[float]
+    derivatives: Mapping[Hashable, Derivative],
+    columns: list[Monomial],
+    moments: Moments,
+    means: Sequence[float],
 ) -> tuple[sparse.csr_array, sparse.csr_array]:
-    """The matrix M that gives coefficients under centred predictors, and its inverse T.
+    """The matrices of `shifted` that centre every predictor which has a derivative."""
+    shifts = [(own, _origin(own, columns, moments, means)) for own in derivatives.values()]
+    return shifted(shifts, len(columns))
 
-    The coefficients M @ coef go with the columns X @ T. By Taylor's theorem M = exp(N), where N is
-    the sum of each predictor's mean times the derivative in it. The series ends at the highest
-    degree.
+
+def shifted(
+    shifts: Sequence[tuple[Derivative, float]], size: int
+) -> tuple[sparse.csr_array, sparse.csr_array]:
+    """The matrix M that gives ``size`` coefficients under shifted predictors, and its inverse T.
+
+    ``shifts`` has the derivative in each predictor, and its new origin. The coefficients M @ coef
+    go with the columns X @ T. By Taylor's theorem M = exp(N), where N is the sum of each origin
+    times its derivative. The series ends at the highest degree.
     """
-    size = len(columns)
     entries = [(0, 0, 0.0)]
-    for derivative in derivatives:
-        origin = _origin(derivative, columns, moments, means)
+    for derivative, origin in shifts:
         entries += [(i, j, origin * w) for j, own in derivative.items() for i, w in own.items()]
     rows, at, weights = zip(*entries, strict=True)
     step = sparse.csr_array((weights, (rows, at)), shape=(size, size))

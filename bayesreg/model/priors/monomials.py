@@ -163,7 +163,7 @@ def _combinations(
     return found
 
 
-def derivatives(design: Design, columns: list[Monomial]) -> list[Derivative]:
+def derivatives(design: Design, columns: list[Monomial]) -> dict[Hashable, Derivative]:
     """The columns' derivatives in each predictor whose origin does not matter to the model.
 
     That is so if the derivative of every column is a sum of columns: ``x * z`` is the same model
@@ -181,14 +181,14 @@ def derivatives(design: Design, columns: list[Monomial]) -> list[Derivative]:
             wanted[rest].add(column.cell)
             lowered[predictor].append((k, power, rest))
     sums = {powers: _combinations(design, held[powers], own) for powers, own in wanted.items()}
-    return [
-        {
+    return {
+        predictor: {
             k: {
                 j: weight * power * columns[k].multiple / columns[j].multiple
                 for j, weight in sums[rest][columns[k].cell].items()
             }
             for k, power, rest in uses
         }
-        for uses in lowered.values()
+        for predictor, uses in lowered.items()
         if all(columns[k].cell in sums[rest] for k, _, rest in uses)
-    ]
+    }

@@ -197,6 +197,15 @@ class Number(Kind):
 
     # Questions that only some responses can answer.
 
+    def standardized_noise(self) -> str | None:
+        """The name of the noise's sd if standardising divides y by its own sd; otherwise None.
+
+        It does in a linear model, unless censoring or truncation hides the spread of y.
+        """
+        family = self.family
+        hidden = family.censored or family.truncated
+        return family.noise if family.additive and not (hidden or family.free_parameters) else None
+
     def check_median(self) -> None:
         """Do nothing, since a numeric response has a median to predict; several labels raise."""
 

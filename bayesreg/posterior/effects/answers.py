@@ -9,7 +9,7 @@ import pandas as pd
 
 from bayesreg.numerics import ess_rhat
 from bayesreg.posterior import monte_carlo
-from bayesreg.posterior.estimates import interval
+from bayesreg.posterior.intervals import Summariser
 from bayesreg.posterior.prediction import heavy_tails
 
 
@@ -33,22 +33,20 @@ class Answers(NamedTuple):
         draws.attrs["estimand"] = self.estimand
         return draws
 
-    def table(self, prob: float) -> pd.DataFrame:
+    def table(self, summariser: Summariser) -> pd.DataFrame:
         """Mean, sd and interval, with Monte Carlo errors."""
 
         def describe(at: np.ndarray) -> dict[str, Any]:
             """The summaries of the answers at these positions."""
             draws = self.values.T[at]
             errors = monte_carlo.of_means(draws.T, self.shape)
-            # NumPy sorts more quickly than it selects several quantiles from unsorted draws.
-            draws.sort(axis=1)
-            return interval(draws.T, prob) | {"mcse": errors}
+            return summariser.columns(draws) | {"mcse": errors}
 
         with np.errstate(over="ignore", invalid="ignore"):
             columns = ess_rhat.in_blocks(describe, np.arange(len(self.index)))
         errors = columns.pop("mcse").tolist()
         table = pd.DataFrame(columns, self.index)
-        table.attrs["estimand"] = self.estimand
+        table.attrs = {"estimand": self.estimand} | summariser.attrs
         if self.new_levels:
             table.attrs["new_levels"] = self.new_levels
         table.attrs["mcse"] = dict(zip(self.index, errors, strict=True))

@@ -19,6 +19,7 @@ from bayesreg.base.errors import BayesRegError
 from bayesreg.data.rows import MU, Columns, Rows
 from bayesreg.model.families.base import Values
 from bayesreg.numerics.thinning import thinned
+from bayesreg.posterior.effects.comparisons import Comparison
 from bayesreg.posterior.effects.query import Query
 from bayesreg.posterior.effects.slopes import differentiate
 from bayesreg.posterior.effects.subgroups import Subgroups
@@ -291,24 +292,21 @@ class Averager:
         draws = self._mean(rows)
         return self._as_sampled(draws, rows) if self.query.sampling else draws
 
-    def averages_at(self, name: str, values: list[Any]) -> Any:
+    def averages_at(self, name: str, values: list[Any]) -> np.ndarray:
         """Draws of the average prediction with the column ``name`` set to each value in turn."""
         means = self._means_at(name, values) + self._left_out(name)
         if not self.query.sampling:
             return means
-        return map(self._as_sampled, means, (self.rows_with(name, value) for value in values))
+        rows = (self.rows_with(name, value) for value in values)
+        return np.array([*map(self._as_sampled, means, rows)])
 
-    def differences(self, name: str, values: list[Any]) -> np.ndarray:
-        """Draws of the change in the average prediction, as ``name`` goes from ``values[0]``.
-
-        There is one array of draws for each of the other values.
-        """
-        means = self._means_at(name, values)
-        differences = np.subtract(means[1:], means[0], out=means[1:])
+    def differences(self, name: str, comparison: Comparison) -> np.ndarray:
+        """Draws of each contrast among the average predictions at some values of ``name``."""
+        differences = comparison.differences(self._means_at(name, comparison.values))
         if not self.query.sampling:
             return differences
-        first, *rest = (self._by_row(self.rows_with(name, value)) for value in values)
-        return np.array([*map(self._with_noise, differences, (own - first for own in rest))])
+        by_row = np.array([self._by_row(self.rows_with(name, v)) for v in comparison.values])
+        return np.array([*map(self._with_noise, differences, comparison.differences(by_row))])
 
     @threads.single_threaded
     def slopes(self, slopes: dict[str, Slope]) -> dict[str, np.ndarray]:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import ast
+from collections.abc import Mapping
 from functools import cache, partial
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,20 +14,17 @@ from bayesreg.base.errors import (
     BayesRegError,
     EstimateWarning,
     check_choice,
-    check_known,
     listing,
     warn,
 )
-from bayesreg.data.formulas import syntax
-from bayesreg.data.formulas.factors import Factor
-from bayesreg.data.labels import label_of
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.recipes.column_values import ColumnValues, quartiles_of
 from bayesreg.model.spec import Spec
-from bayesreg.posterior.effects import estimand, margins, population, slopes
+from bayesreg.posterior.effects import comparisons, estimand, margins, population, slopes
 from bayesreg.posterior.effects.additive import averager_of
 from bayesreg.posterior.effects.answers import Answers
 from bayesreg.posterior.effects.averages import Averager, Slope
+from bayesreg.posterior.effects.comparisons import Comparison
 from bayesreg.posterior.effects.estimand import readers
 from bayesreg.posterior.effects.interpolation import interpolated
 from bayesreg.posterior.effects.query import Query
@@ -35,48 +33,21 @@ from bayesreg.posterior.prediction.unseen_tail import warn_of_unseen_tail
 
 # The rows that stand in for a column's training values, where those are not at hand.
 _SPAN = 129
-
-
-def _own_levels(spec: Spec, factors: list[Factor]) -> list[str] | None:
-    """A column's levels, baseline first, if the formula uses it directly as a factor; or None.
-
-    ``factors`` are the formula's expressions that use the column.
-    """
-    for factor in (factor for factor in factors if factor.levels is not None):
-        node = syntax.parse(factor.source.code, frozenset(spec.recipe.functions)).tree
-        while isinstance(node, ast.Call) and ast.unparse(node.func) in ("C", "I"):
-            node = node.args[0]
-        if isinstance(node, ast.Name) or ast.unparse(getattr(node, "func", node)) == "Q":
-            return sorted(factor.levels or (), key=lambda level: level != factor.baseline)
-    return None
-
-
-def _checked_values(name: str, values: Any, levels: list[str] | None, labelled: bool) -> list[Any]:
-    """Check ``values=``; give labels if the column is ``labelled``, and otherwise floats."""
-    listed = population.listed(values, "values=")
-    if len(listed) < 2 or len(set(map(str, listed))) < len(listed):
-        raise BayesRegError(
-            f"values must list two or more different values of {name!r}, the baseline first; "
-            f"got {values!r}."
-        )
-    if labelled:
-        listed = [label_of(value) for value in listed]
-        check_known(f"level of {name!r},", listed, levels or listed)
-        return listed
-    if not all(map(population.is_finite, listed)):
-        raise BayesRegError(
-            f"{name!r} holds numbers, so values must be finite ones; got {values!r}."
-        )
-    return [float(value) for value in listed]
+# The arrays of draws, each the size of the answer, that are in memory at once.
+_COPIES = 4
 
 
 class _Change(NamedTuple):
-    """How a column is changed: to each of some ``values``, along a ``slope``, or else by 1."""
+    """How a column is changed: among the values of a ``comparison``, along a ``slope``, or by 1."""
 
     name: str
-    labels: list[str]
-    values: list[Any] | None = None
+    comparison: Comparison | None = None
     slope: Slope | None = None
+
+    @property
+    def labels(self) -> list[str]:
+        """The names of its rows in the table."""
+        return self.comparison.labels if self.comparison else [self.name]
 
 
 def _training_values(averager: Averager, name: str, values: Any) -> ColumnValues:
@@ -110,58 +81,62 @@ def _rows_over_range(averager: Averager, name: str, learned: ColumnValues) -> pd
     return frame
 
 
-def _plan_change(averager: Averager, name: str, values: Any, ratio: bool) -> _Change:
+def _plan_change(averager: Averager, name: str, values: Any, pairs: Any, ratio: bool) -> _Change:
     """Decide what a column's effect compares: given values, levels, a slope, or two quartiles."""
     spec = averager.spec
     factors = averager.query.readers[name]
-    levels = _own_levels(spec, factors)
+    factor = comparisons.factor_of(spec, factors)
+    levels = None if factor is None else list(factor.levels or ())
+    if factor and levels and pairs != "sequential":
+        levels.sort(key=lambda level: level != factor.baseline)
     labelled = spec.recipe.kinds[name]
-    learned = _training_values(averager, name, levels if values is None else values)
+    weighted = isinstance(pairs, Mapping)
+    given = pairs if weighted else values
+    learned = _training_values(averager, name, levels if given is None else given)
     if labelled and levels is None:
         levels = list(learned.labels[name])
+    if weighted:
+        return _Change(name, comparisons.by_weights(name, pairs, levels, labelled))
+    by_one = False
     if values is not None:
-        values = _checked_values(name, values, levels, labelled)
+        values = comparisons.checked_values(name, values, levels, labelled)
     elif levels is not None:
         values = levels if labelled else [float(level) for level in levels]
     elif name in learned.pairs:
         values = list(learned.pairs[name])
-        if values[1] - values[0] == 1:
-            return _Change(name, [name], values)
+        by_one = values[1] - values[0] == 1
     else:
         frame = _rows_over_range(averager, name, learned)
         x = frame[name].to_numpy(dtype=float)
         smooth = not any(slopes.jumps(spec.recipe, factor, frame, name) for factor in factors)
         if smooth and ratio:
-            return _Change(name, [name])
+            return _Change(name)
         if smooth and (slope := averager.slope_in(name, x)) is not None:
-            return _Change(name, [name], slope=slope)
+            return _Change(name, slope=slope)
         least, low, high, most = learned.quartiles.get(name) or quartiles_of(x, None)
         values = [low, high] if low < high else sorted({least, most})
-    if len(values) < 2:
-        raise BayesRegError(f"{name!r} has one value in these rows; pass values= to contrast.")
-    first, *labels = _value_labels(values)
-    sign = "/" if ratio else "-"
-    return _Change(name, [f"{name}: {label} {sign} {first}" for label in labels], values)
+    averager.query.check_size(comparisons.count(values, pairs), copies=_COPIES)
+    comparison = comparisons.in_pairs(name, values, pairs, "/" if ratio else "-")
+    return _Change(name, comparison._replace(labels=[name]) if by_one else comparison)
 
 
 def _differences(averager: Averager, changes: list[_Change]) -> np.ndarray:
     """Draws of each requested marginal effect: an average derivative, or a contrast of means."""
     of_slopes = averager.slopes({one.name: one.slope for one in changes if one.slope is not None})
     draws = [
-        averager.differences(name, values) if values else of_slopes[name][None]
-        for name, _, values, _ in changes
+        averager.differences(name, comparison) if comparison else of_slopes[name][None]
+        for name, comparison, _ in changes
     ]
     return np.concatenate(draws) if len(draws) > 1 else draws[0]
 
 
 def _ratio_terms(averager: Averager, changes: list[_Change]) -> np.ndarray:
     """Draws of the two average predictions, [numerator, denominator], of each ratio effect."""
-    pairs = []
+    pairs: list[Any] = []
     usual = cache(lambda: averager.average(averager.rows))
-    for name, _, values, _ in changes:
-        if values:
-            base, *others = averager.averages_at(name, values)
-            pairs += [[other, base] for other in others]
+    for name, comparison, _ in changes:
+        if comparison:
+            pairs += list(comparison.sides(averager.averages_at(name, comparison.values)))
             continue
         try:
             raised = averager.rows_with(name, averager.frame[name] + 1)
@@ -199,14 +174,6 @@ def _ratios(spec: Spec, pairs: np.ndarray, labels: list[str], on_mean: bool) -> 
         return above / below
 
 
-def _value_labels(values: list[Any]) -> list[str]:
-    """Short, distinct texts for the values that are compared, with negative ones in brackets."""
-    short = [v if isinstance(v, str) else f"{v:.6g}" for v in values]
-    if len(set(short)) < len(short):
-        short = [label_of(value) for value in values]
-    return [f"({text})" if text.startswith("-") else text for text in short]
-
-
 def _columns_asked(spec: Spec, name: Any, parameter: str | None) -> list[str]:
     """The columns whose effects were asked for, or all; an error for any that has none."""
     only = Question("mean", parameter).needs(spec)
@@ -239,6 +206,7 @@ def effects(
     name: Any,
     *,
     values: Any = None,
+    pairs: Any = "baseline",
     parameter: str | None = None,
     kind: str = "difference",
     **options: Any,
@@ -255,27 +223,33 @@ def effects(
         raise BayesRegError(
             "values= belongs to one column; name it, as in effects('x', values=...)."
         )
+    comparisons.check_pairs(pairs, names, values)
     query = Query(posterior, parameter, {}, **options)
     whole = averager_of(query, query.people.frame)
     if parameter is None:
         warn_of_unseen_tail(posterior, whole.rows, "effects on")
-    changes = [_plan_change(whole, column, values, ratio) for column in names]
+    changes = [_plan_change(whole, column, values, pairs, ratio) for column in names]
+    if pairs != "baseline" and not any(change.comparison for change in changes):
+        raise BayesRegError(
+            f"pairs={pairs!r} compares levels, and there are only numbers in {listing(names)}. "
+            f"List those to compare in values=, or write the column as a factor, C(x)."
+        )
     labels = [label for change in changes for label in change.labels]
-    query.check_size(len(labels), copies=4)
+    query.check_size(len(labels), copies=_COPIES)
     draws = interpolated(
         whole,
         partial(_ratio_terms if ratio else _differences, changes=changes),
         lambda averages: averages[:, 0] / averages[:, 1] if ratio else averages,
     )
     draws = np.moveaxis(draws, -2, 0)
-    for column, own_labels, compared, _ in changes:
+    ends = accumulate((len(change.labels) for change in changes), initial=0)
+    for (column, compared, _), (start, stop) in zip(changes, pairwise(ends), strict=True):
         # In (1 | site:arm), another arm is another level, so whole rows are encoded again.
         if compared and estimand.varies_by_group(spec, own := estimand.of(query, [column]), column):
             query.estimand = own
-            base, *others = margins.means_at(query, {column: compared})[0]
-            for label, other in zip(own_labels, others, strict=True):
-                pair = np.stack([other, base], axis=1)
-                draws[:, labels.index(label)] = pair if ratio else other - base
+            means = margins.means_at(query, {column: compared.values})[0]
+            contrasts = compared.sides(means) if ratio else compared.differences(means)
+            draws[:, start:stop] = np.moveaxis(contrasts, 2 if ratio else 1, 0)
     if ratio:
         draws = _ratios(spec, draws, labels, parameter is None)
     what = "The ratio of averages of" if ratio else "The average effect on"

@@ -12,6 +12,7 @@ from bayesreg.data.moments import norms
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.spec import Spec
 from bayesreg.posterior.effects.answers import Answers
+from bayesreg.posterior.intervals import Summariser
 from bayesreg.posterior.prediction.predictor import inner_parameters, mean_function
 
 
@@ -20,13 +21,8 @@ def _baselines(spec: Spec) -> np.ndarray:
 
     They are the intercept, or else the columns that add up to a constant in its place.
     """
-    design = spec.recipe.design
     scales = spec.scales
-    whole = [
-        all(design.factors[k].levels is not None and not reduced for k, reduced in product.parts)
-        for product in design.products
-    ]
-    levels = np.repeat(whole, [design.width(product) for product in design.products]).astype(bool)
+    levels = spec.recipe.design.constant_columns
     if levels.any() or not len(levels):
         return levels
     if (moments := spec.source.moments) is None:
@@ -66,7 +62,9 @@ def _exponentials(
     )
     with np.errstate(over="ignore", invalid="ignore"):
         ratios = np.exp(power * posterior.flat[:, indices[kept]])
-        table = Answers(ratios, index, posterior.shape, {}, estimand, False).table(prob)
+        table = Answers(ratios, index, posterior.shape, {}, estimand, False).table(
+            Summariser.of(prob)
+        )
         table["median"] = np.median(ratios, axis=0)
     return table
 

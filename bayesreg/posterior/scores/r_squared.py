@@ -25,7 +25,7 @@ from bayesreg.model.families.base import ETA, Values
 from bayesreg.model.spec import Spec
 from bayesreg.numerics.thinning import thinned
 from bayesreg.posterior import monte_carlo, survey_sampling
-from bayesreg.posterior.estimates import interval
+from bayesreg.posterior.intervals import interval
 from bayesreg.posterior.prediction import unseen_tail
 from bayesreg.posterior.prediction.predictor import Predictor, rows_where
 from bayesreg.posterior.scores import metrics
