@@ -17,8 +17,8 @@ from bayesreg.cli.config import Keys
 from bayesreg.cli.sections import SECTIONS
 
 _DATA = (
-    "a CSV, TSV, xlsx or Parquet file, a Parquet folder, or dataset:penguins, dataset:anes96 or "
-    "dataset:smoking"
+    "a CSV, TSV, xlsx, Parquet, Stata, SPSS, SAS or R file, a Parquet folder, or dataset:penguins, "
+    "dataset:anes96 or dataset:smoking"
 )
 _EXAMPLES = """examples:
   bayesreg fit dataset:anes96 "vote ~ age + selfLR" --family logistic --out out/vote
@@ -242,7 +242,7 @@ def _add_reading_options(sub: ArgumentParser) -> None:
     add = group.add_argument
     many: Keys = {"nargs": "+", "action": "extend"}
     add("--columns", metavar="COLUMN", help="read only these", **many)
-    add("--sheet", metavar="NAME", help="the worksheet")
+    add("--sheet", metavar="NAME", help="the worksheet, or the table of an R or .xpt file")
     add("--encoding", metavar="CODEC", help="such as cp1250")
     add("--sep", metavar="CHAR", type=_separator, help="between fields; `tab` for a tab")
     add("--quote", metavar="CHAR", help="round quoted fields")
@@ -253,9 +253,16 @@ def _add_reading_options(sub: ArgumentParser) -> None:
     add("--decimal", metavar="CHAR", help="the decimal mark")
     add("--thousands", metavar="CHAR", help="the mark between groups of digits")
     add("--text", metavar="COLUMN", help="columns that are text", **many)
-    add("--numbers", metavar="COLUMN", help="columns that must be numbers", **many)
+    add(
+        "--numbers",
+        metavar="COLUMN",
+        help="columns that must be numbers, or keep their codes",
+        **many,
+    )
     add("--na-values", metavar="TEXT", help="more spellings of a missing value", **many)
     add("--keep-values", metavar="TEXT", help="spellings that are real labels", **many)
+    _add_switch(group, "--no-value-labels", "value_labels", False, "keep all codes as numbers")
+    add("--catalog", metavar="FILE", help="the .sas7bcat with a SAS file's value labels")
     add("--scheduler", metavar="ADDRESS", help="read Parquet on this Dask cluster")
     add(
         "--dask",

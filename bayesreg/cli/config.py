@@ -183,6 +183,8 @@ def source(keys: Keys, folder: Path, where: str = "data") -> Source:
     options = {key: value for key, value in keys.items() if key in READING}
     if options.get("header") == "none":
         options["header"] = None
+    if "catalog" in options:
+        options["catalog"] = (folder / os.path.expanduser(options["catalog"])).absolute()
     if not keys.get("scheduler", "-").strip():
         raise BayesRegError(f"{where}.scheduler is empty; expected an address, as tcp://HOST:8786.")
     dask = keys.get("dask", "scheduler" in keys or os.path.isdir(path))

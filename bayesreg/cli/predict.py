@@ -26,6 +26,9 @@ def execute(options: argparse.Namespace) -> int:
     fit = sources.regression(options.fit)
     with sources.cluster(options.scheduler):
         table = sources.read(source)
+        if not source.dask and table.index.dtype == "str" and "unnamed_1" not in table:
+            # R's row names, under the name that they get when read from a text file.
+            table.insert(0, "unnamed_1", table.index)
         keep = list(dict.fromkeys(table.columns if options.keep is None else options.keep))
         check_known("column in --keep,", keep, table.columns)
         added = [options.prefix + name for name in _added_columns(fit, options)]

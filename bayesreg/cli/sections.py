@@ -50,6 +50,8 @@ class Reading(Section):
     numbers: Names
     na_values: Spellings
     keep_values: Spellings
+    value_labels: bool
+    catalog: str
 
 
 class Data(Reading):

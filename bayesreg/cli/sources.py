@@ -46,7 +46,12 @@ def cluster(address: str | None) -> Iterator[None]:
 
 
 def _numbered(table: pd.DataFrame) -> pd.DataFrame:
-    """The table with its rows labelled from 1, which is how messages and reports cite them."""
+    """The table with its rows labelled from 1, which is how messages and reports cite them.
+
+    The rows of an R data frame keep their names.
+    """
+    if table.index.dtype == "str" and table.index.is_unique:
+        return table
     return table.set_axis(pd.RangeIndex(1, len(table) + 1))
 
 

@@ -271,9 +271,11 @@ def numbers(column: pd.Series, role: str = "") -> np.ndarray:
     labels = column.cat.remove_unused_categories().cat.categories
     words = labels[~number_like(labels)]
     content = f"the text {listing(words, 5)}" if len(words) else "numbers stored as labels"
+    hint = f" For the codes behind a file's value labels, read it with numbers=[{column.name!r}]."
     raise BayesRegError(
         f"Column {column.name!r} must hold numbers{role}, but it holds {content}. Correct those "
         f"values or mark them as missing, then convert it with pandas.to_numeric."
+        f"{hint if column.cat.ordered else ''}"
     )
 
 

@@ -14,7 +14,7 @@ from bayesreg.data.moments import Moments
 from bayesreg.data.partitions import is_dask
 from bayesreg.data.rows import MU
 from bayesreg.data.table import dates_as_text, select
-from bayesreg.data.variable_labels import labels_for
+from bayesreg.data.variable_labels import check_codes, labels_for
 from bayesreg.model import dialects, exposures, families, identifiability, responses, surveys, units
 from bayesreg.model.families import BaseFamily
 from bayesreg.model.priors.keys import Chosen, normalise
@@ -79,6 +79,7 @@ def learn_in_memory(
     selected = select(asked.frame, asked.columns)
     frame = learning.usable(selected, asked.weights, missing)
     recipe = units.with_emptied_units(learning.learn(asked, frame, family), selected, frame)
+    check_codes(asked.frame, frame, (name for name in frame if name not in recipe.label_columns))
     return InMemory(Reader.of(recipe, family), frame, asked.frame, len(asked.frame) - len(frame))
 
 

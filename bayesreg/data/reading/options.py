@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from bayesreg.base.errors import BayesRegError, check_choice, check_count, check
 
 # Column name, or None for every column, to spellings.
 Spellings = Mapping[str | None, tuple[str, ...]]
+_NAMING = ("columns", "text", "numbers", "na_values", "keep_values")
 
 
 @dataclass(frozen=True)
@@ -33,12 +35,14 @@ class Options:
     numbers: tuple[str, ...] = ()
     na_values: Spellings | None = None
     keep_values: Spellings | None = None
+    value_labels: bool = True
+    catalog: str | None = None
 
     @classmethod
     def checked(cls, **arguments: Any) -> Options:
         """Validate the arguments of ``read_table``, and store them in one normal form."""
         for name, value in arguments.items():
-            if name in ("pad_rows", "check_rows"):
+            if name in ("pad_rows", "check_rows", "value_labels"):
                 check_flag(name, value)
             if name in ("sheet", "encoding", "sep", "quote") and not isinstance(value, str | None):
                 raise BayesRegError(f"{name} must be text; got {value!r}.")
@@ -50,6 +54,10 @@ class Options:
                 by_column = isinstance(value, Mapping)
                 lists = {str(key): value[key] for key in value} if by_column else {None: value}
                 arguments[name] = {key: _strings(name, words) for key, words in lists.items()}
+            elif name == "catalog":
+                if not isinstance(value, str | os.PathLike):
+                    raise BayesRegError(f"catalog must be the path of a file; got {value!r}.")
+                arguments[name] = os.fspath(value)
             elif name == "skip_rows":
                 rows = (check_count("Each of skip_rows", row) for row in _as_list(value))
                 arguments[name] = frozenset(rows)
@@ -75,9 +83,14 @@ class Options:
             if getattr(self, name) != getattr(Options, name):
                 raise BayesRegError(f"{name}= does not apply to {kind}. Leave it out.")
 
+    def named_columns(self) -> set[str]:
+        """The columns that any option names."""
+        named = (name for option in _NAMING for name in getattr(self, option) or ())
+        return {name for name in named if name is not None}
+
     def check_names(self, names: list[str]) -> None:
         """Require every column that an option names to be in the file."""
-        for option in ("columns", "text", "numbers", "na_values", "keep_values"):
+        for option in _NAMING:
             for name in getattr(self, option) or ():
                 if name is not None and name not in names:
                     raise unknown(f"column in {option}=", name, names)
