@@ -5,7 +5,7 @@ PYTEST = $(ONE_THREAD) "$(BIN)/python" -m pytest -n 2 --dist loadfile
 # A test that hangs shows its stack and fails, instead of holding up the run.
 NO_HANGS := -o faulthandler_timeout=600 -o faulthandler_exit_on_timeout=true
 
-.PHONY: help setup test test-slow lint demo examples notebooks bench check-install check-lowest
+.PHONY: help setup test test-slow lint demo docs examples notebooks bench check-install check-lowest
 
 help:
 	@echo "make setup          install everything into .venv"
@@ -13,6 +13,7 @@ help:
 	@echo "make test           run the tests (ARGS goes to pytest)"
 	@echo "make test-slow      run the long studies"
 	@echo "make lint           check style, types, imports and the structure"
+	@echo "make docs           build the manual as a site, in out/site"
 	@echo "make examples       run the manual's examples again, in place (ARGS names pages)"
 	@echo "make notebooks      run the notebooks again, in place"
 	@echo "make bench          run the benchmarks (ARGS goes to them)"
@@ -44,6 +45,14 @@ demo: setup
 	@set -e; for config in configs/*.toml; do \
 		ls -1 "$(CURDIR)/out/$$(basename "$$config" .toml)"/*.html; \
 	done
+
+# From nothing each time, since Sphinx does not repeat the warnings of a page that it has cached.
+docs:
+	@bash scripts/bootstrap.sh --group docs
+	rm -rf out/site out/sphinx
+	"$(BIN)/python" -m sphinx --fail-on-warning --quiet --conf-dir docs --doctree-dir out/sphinx \
+		. out/site
+	@echo "Open $(CURDIR)/out/site/index.html"
 
 examples: setup
 	$(ONE_THREAD) "$(BIN)/python" scripts/run_examples.py $(ARGS)

@@ -1,0 +1,28 @@
+"""Write formulas as MathML, which browsers draw with no script and no network."""
+
+import re
+
+from docutils import nodes
+from latex2mathml.converter import convert
+from sphinx.application import Sphinx
+from sphinx.util import logging
+from sphinx.util.typing import ExtensionMetadata
+from sphinx.writers.html5 import HTML5Translator
+
+
+def _write_formula(translator: HTML5Translator, node: nodes.math | nodes.math_block) -> None:
+    """Write an inline or a displayed formula, with a warning for a command that is not known."""
+    displayed = isinstance(node, nodes.math_block)
+    # latex2mathml lays out the first environment as it should the second.
+    latex = node.astext().replace("{aligned}", "{align*}")
+    mathml = convert(latex, display="block" if displayed else "inline")
+    for command in re.findall(r"\\[A-Za-z]+", mathml):
+        logging.getLogger(__name__).warning("unknown LaTeX command %s", command, location=node)
+    translator.body.append(f'<div class="math">{mathml}</div>' if displayed else mathml)
+    raise nodes.SkipNode
+
+
+def setup(app: Sphinx) -> ExtensionMetadata:
+    """Offer ``html_math_renderer = "mathml"``."""
+    app.add_html_math_renderer("mathml", (_write_formula, None), (_write_formula, None))
+    return {"parallel_read_safe": True}
