@@ -368,7 +368,7 @@ def log_likelihood_scorer(estimator: Any, X: Any, y: Any, sample_weight: Any = N
     Parameters
     ----------
     estimator : estimator
-        One of this module's, a `Pipeline` that ends in one, or a fitted search over either.
+        One of this module's, a ``Pipeline`` that ends in one, or a fitted search over either.
     X, y : array
         The held-out predictors and response.
     sample_weight : array, optional

@@ -59,8 +59,18 @@ class Run:
 
 def _print_warning(message: Warning | str, category: type[Warning], *_: Any) -> None:
     """Print a warning among the other output, without the path of the file that it came from."""
-    for line in f"{category.__name__}: {message}".splitlines():
-        print(textwrap.fill(line, COLUMNS, break_on_hyphens=False))
+    print(f"{category.__name__}: {message}")
+
+
+def _folded(line: str) -> str:
+    """A line of output, wrapped if it is prose. Runs of spaces mark a table, which is left alone."""
+    line = line.rstrip()
+    if "  " in line.lstrip():
+        return line
+    indent = " " * (len(line) - len(line.lstrip()))
+    return textwrap.fill(
+        line, COLUMNS, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+    )
 
 
 @contextlib.contextmanager
@@ -104,18 +114,18 @@ def _execute(code: str, label: str, names: dict[str, Any]) -> tuple[str, list[Fi
     text = printed.getvalue().replace(f"{Path.cwd()}{os.sep}", "")
     if private := re.search(rf" at 0x[0-9a-f]+|{re.escape(str(ROOT))}/|site-packages", text):
         raise ValueError(f"{label} shows an address or a path ({private[0]!r}):\n{text}")
-    return "\n".join(line.rstrip() for line in text.splitlines()).strip("\n"), figures
+    return "\n".join(map(_folded, text.splitlines())).strip("\n"), figures
 
 
 def _describe(figure: Figure) -> str:
-    """Alternative text for a figure, made from its titles and the labels of its axes."""
+    """Alternative text for a figure, made from its titles, its axes' labels and its caption."""
     panels = []
     for ax in figure.axes:
         axes = " against ".join(filter(None, [ax.get_ylabel(), ax.get_xlabel()]))
         panels.append(": ".join(filter(None, [ax.get_title() or ax.get_title("left"), axes])))
     parts = dict.fromkeys(filter(None, [figure.get_suptitle(), *panels]))
-    words = "; ".join(parts) or figure.get_supxlabel() or "the result of the code above"
-    return textwrap.shorten(re.sub(r"[\[\]\\$*<>`]", " ", f"Plot of {words}"), 200)
+    words = f"Plot of {'; '.join(parts) or 'the result above'}. {figure.get_supxlabel()}"
+    return textwrap.shorten(re.sub(r"[\[\]\\$*<>`]", " ", words), 200, placeholder=" ...")
 
 
 def _stamp(text: str) -> str:

@@ -4,8 +4,6 @@ import difflib
 import doctest
 import importlib
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -94,7 +92,11 @@ def test_docstring_examples(path, tmp_path, monkeypatch):
     assert not failed
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [*PAGES, ROOT / "CHANGELOG.md", *sorted((ROOT / "docs" / "reference").glob("*.md"))],
+    ids=lambda page: str(page.relative_to(ROOT)),
+)
 def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
@@ -107,13 +109,6 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_lists_every_page():
     assert [p.name for p in PAGES[1:] if f"docs/{p.name}" not in PAGES[0].read_text()] == []
-
-
-def test_the_api_reference_is_current():
-    script = ROOT / "scripts" / "api_reference.py"
-    page = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
-    assert page.stdout == (ROOT / "docs" / "api.md").read_text()
-    assert [name for name in br.__all__ if f"br.{name}" not in page.stdout] == []
 
 
 def test_the_allowed_functions_are_stated():

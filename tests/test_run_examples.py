@@ -42,7 +42,7 @@ def test_outputs_stand_under_their_blocks_and_a_second_run_changes_nothing(page)
     run_examples.update(page)
     text = page.read_text()
     assert "1 + 1\n```\n\n```output\nfirst\nUserWarning: Mind the gap.\n2\n```\n\n```py\n" in text
-    assert "```\n\n![Plot of rate against dose](images/page-1.png)\n\nThe end." in text
+    assert "```\n\n![Plot of rate against dose.](images/page-1.png)\n\nThe end." in text
     with Image.open(page.parent / "images" / "page-1.png") as picture:
         assert picture.info == {}
     run_examples.update(page)

@@ -87,7 +87,7 @@ class Model(Card):
 
     @property
     def in_memory(self) -> bool:
-        """Whether the training rows are at hand: not on Dask, nor left out of a saved fit."""
+        """Whether the training rows are at hand, and neither on Dask nor left out of a file."""
         return self._spec.rows is not None
 
     @property

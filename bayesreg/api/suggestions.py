@@ -45,7 +45,7 @@ class Suggestions(pd.DataFrame):
 
     @property
     def data(self) -> pd.DataFrame:
-        """The table that the calls read: the user's, with a column for each array passed."""
+        """The table that the calls read, which is yours with a column for each array passed."""
         return self._table.copy(deep=False)
 
     @property

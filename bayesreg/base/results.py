@@ -163,7 +163,7 @@ class Diagnostics(Card):
 
     @property
     def form(self) -> str:
-        """What NUTS sampled: ``"cubic"``, ``"integrated"``, or the ``"full"`` likelihood."""
+        """The form of the likelihood that NUTS sampled, ``cubic``, ``integrated`` or ``full``."""
         forms = dict.fromkeys(("integrated_effects", "integrated_slopes"), "integrated")
         forms["compression_error"] = "cubic"
         return next((form for key, form in forms.items() if key in self.values), "full")

@@ -277,7 +277,7 @@ class LatentFit(Card):
     @property
     @stage("Plotting")
     def plot(self) -> LatentPlots:
-        """Plots: ``.history()``, ``.latents()`` and ``.loadings()``."""
+        """One-call plots, such as `fit.plot.latents`."""
         return LatentPlots(self)
 
     @stage("Saving the fit")

@@ -61,7 +61,7 @@ def _hide_constructor(
 ) -> tuple[str, None] | None:
     """Show no arguments for a class that users only receive, whose docstring lists none."""
     built_by_users = "Parameters\n---" in (inspect.getdoc(value) or "")
-    if what in ("class", "exception") and not built_by_users:
+    if what == "class" and not built_by_users:
         return "", None
     return None
 
