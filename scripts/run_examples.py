@@ -63,7 +63,7 @@ def _print_warning(message: Warning | str, category: type[Warning], *_: Any) -> 
 
 
 def _folded(line: str) -> str:
-    """A line of output, wrapped if it is prose. Runs of spaces mark a table, which is left alone."""
+    """A line of output, wrapped if it is prose. Runs of spaces mark a table, which is not."""
     line = line.rstrip()
     if "  " in line.lstrip():
         return line

@@ -9,13 +9,22 @@ from sphinx.util import logging
 from sphinx.util.typing import ExtensionMetadata
 from sphinx.writers.html5 import HTML5Translator
 
+# latex2mathml writes the names of functions, and \sim, as variables, with no space around them.
+SPACING = {
+    r'<mi>([a-z]{2,})</mi>(?=<mo stretchy="false">&#x00028;)': r'<mo lspace="0" rspace="0">\1</mo>',
+    r"<mi>([a-z]{2,})</mi>": r'<mo lspace="0.17em" rspace="0.17em">\1</mo>',
+    r"<mi>&#x0007E;</mi>": "<mo>&#x0223C;</mo>",
+}
+
 
 def _write_formula(translator: HTML5Translator, node: nodes.math | nodes.math_block) -> None:
     """Write an inline or a displayed formula, with a warning for a command that is not known."""
     displayed = isinstance(node, nodes.math_block)
-    # latex2mathml lays out the first environment as it should the second.
+    # latex2mathml knows the environment for aligned equations only by the second name.
     latex = node.astext().replace("{aligned}", "{align*}")
     mathml = convert(latex, display="block" if displayed else "inline")
+    for pattern, spaced in SPACING.items():
+        mathml = re.sub(pattern, spaced, mathml)
     for command in re.findall(r"\\[A-Za-z]+", mathml):
         logging.getLogger(__name__).warning("unknown LaTeX command %s", command, location=node)
     translator.body.append(f'<div class="math">{mathml}</div>' if displayed else mathml)
