@@ -419,6 +419,7 @@ class Fit(Card, Questions, Workflow, Criticism):
         *,
         test: Any = None,
         title: str | None = None,
+        prob: float = 0.9,
         suggest: bool = False,
     ) -> Path:
         """Write one self-contained HTML page that opens with a verdict.
@@ -426,19 +427,24 @@ class Fit(Card, Questions, Workflow, Criticism):
         Parameters
         ----------
         path : path
+            The file to write, in a folder that exists. It is replaced once the page is complete.
         test : table or (X, y), optional
             Held-out rows to check and score.
         title : str, optional
+            The heading; by default the kind of model and its formula.
+        prob : float
+            The mass of every interval and band. Whether a check passes does not depend on it.
         suggest : bool
             Also run `suggest`, and show the better models that it finds.
 
         Returns
         -------
         pathlib.Path
+            The file that was written.
         """
         from bayesreg import report
 
-        return report.write(self, path, test=test, title=title, suggest=suggest)
+        return report.write(self, path, test=test, title=title, prob=prob, suggest=suggest)
 
     @stage("Saving the fit")
     def save(self, path: str | os.PathLike[str], *, include_data: bool = True) -> None:

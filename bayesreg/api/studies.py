@@ -11,7 +11,7 @@ import pandas as pd
 
 from bayesreg.api.fit import Fit
 from bayesreg.api.model import Model
-from bayesreg.base.errors import BayesRegError, check_choice
+from bayesreg.base.errors import BayesRegError, check_choice, check_flag
 from bayesreg.base.progress import stage
 from bayesreg.inference.posterior import Posterior
 from bayesreg.posterior.scores import comparison, large_samples
@@ -186,6 +186,8 @@ def forest(
     *,
     effects: bool = False,
     prob: float = 0.9,
+    standardized: bool = False,
+    sort: bool = False,
     **options: Any,
 ) -> Figure:
     """Plot the coefficients or the effects of several fits side by side.
@@ -199,11 +201,15 @@ def forest(
         Up to 10 fits by name, from any method.
     names : str or list of str, optional
         Parameters or whole terms, as for ``fit.plot.forest``; with ``effects``, columns. By default
-        all coefficients, or all columns.
+        the slopes, without intercepts, cutpoints or scales; or all columns.
     effects : bool
         Draw the rows of `Fit.effects`, which are on the response's scale whatever the link.
     prob : float
         The mass of the equal-tailed interval.
+    standardized : bool
+        Rescale each fit's slopes as its ``summary(standardized=True)`` does.
+    sort : bool
+        Put the terms with the largest absolute coefficients first.
     **options
         Of `Fit.effects`, such as ``by=`` and ``data=``. ``kind="ratio"`` gets a log axis.
 
@@ -231,9 +237,12 @@ def forest(
         check_choice("option", option, list(inspect.signature(Fit.effects).parameters)[2:])
         if not effects:
             raise BayesRegError(f"{option}= goes with effects=True, not with coefficients.")
+    for option, value in {"standardized": standardized, "sort": sort}.items():
+        if check_flag(option, value) and effects:
+            raise BayesRegError(f"{option}= goes with coefficients, not with effects=True.")
     if effects:
         return forests.effects(posteriors, names, prob, options)
-    return forests.coefficients(posteriors, names, prob)
+    return forests.coefficients(posteriors, names, prob, standardized, sort)
 
 
 def asymptotics(

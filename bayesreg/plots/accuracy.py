@@ -30,7 +30,17 @@ class AccuracyPlots(FitPlots):
     """The plots of an approximation's error, and of leave-one-out diagnostics."""
 
     def elbo(self, *, prob: float = 0.9) -> Figure:
-        """Plot the history of the ELBO against the evidence, with Monte Carlo intervals."""
+        """Plot the history of the ELBO against the evidence, with Monte Carlo intervals.
+
+        Parameters
+        ----------
+        prob : float
+            The mass of the Monte Carlo intervals.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
         z = special.ndtri((1 + check_fraction("prob", prob)) / 2)
         bound = evidence.elbo(self._posterior)
         figure, (ax,) = canvas.blank()
@@ -70,7 +80,17 @@ class AccuracyPlots(FitPlots):
         )
 
     def loo_pit(self, *, seed: int = 0) -> Figure:
-        """Plot how far the leave-one-out PIT values of up to 2,000 rows are from uniform."""
+        """Plot how far the leave-one-out PIT values of up to 2,000 rows are from uniform.
+
+        Parameters
+        ----------
+        seed : int
+            Seeds the sampling of rows, and the randomised PIT of a discrete response.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
         rows, note = selection.sample_rows(self._spec.training, _PIT_ROWS, seed)
         if len(rows) < 3:
             raise BayesRegError(
@@ -103,6 +123,10 @@ class AccuracyPlots(FitPlots):
         """Plot each training row's Pareto k, naming the five largest.
 
         Beyond 5,000 rows, those whose log-likelihood varies most over the draws are shown.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
         """
         rows, screened = self._most_variable_rows()
         pointwise = loo.pointwise(self._posterior, rows)

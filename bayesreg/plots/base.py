@@ -77,6 +77,11 @@ class ModelPlots:
         draws : int
             The number of data sets, a line each.
         seed : int
+            Seeds the simulations, and any sampling of rows.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
         """
         from bayesreg.posterior import export
 

@@ -123,15 +123,27 @@ def _new_figure(size: tuple[float, float]) -> Figure:
 
 
 def blank(
-    size: tuple[float, float] = SIZE, count: int = 1, columns: int = 1, shared: bool = False
+    size: tuple[float, float] = SIZE,
+    count: int = 1,
+    columns: int = 1,
+    shared: bool = False,
+    heights: Sequence[float] | None = None,
 ) -> tuple[Figure, list[Axes]]:
-    """An empty figure with ``count`` panels in ``columns``, which may have ``shared`` axes."""
+    """An empty figure with ``count`` panels in ``columns``, which may have ``shared`` axes.
+
+    ``heights`` are the relative heights of the rows of panels.
+    """
     if _SKETCHING.get() and (count == 1 or not shared):
-        sketch = Sketch(size, count, columns)
+        sketch = Sketch(size, count, columns, heights)
         return cast("Figure", sketch), cast("list[Axes]", sketch.axes)
     figure = _new_figure(size)
     axes = figure.subplots(
-        -(-count // columns), columns, squeeze=False, sharex=shared, sharey=shared
+        -(-count // columns),
+        columns,
+        squeeze=False,
+        sharex=shared,
+        sharey=shared,
+        height_ratios=heights,
     )
     for ax in axes.flat[count:]:
         ax.remove()

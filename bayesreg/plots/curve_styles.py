@@ -22,6 +22,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _IN_BIN = 40
+# Areas in square points: of the most precise row's dot, of all dots together, and the least.
+_LARGEST_DOT = 900.0
+_ALL_DOTS = 6000.0
+_SMALLEST_DOT = 4.0
 
 
 class Curve(NamedTuple):
@@ -44,6 +48,16 @@ class Curve(NamedTuple):
 def per_trial(y: np.ndarray, rows: Rows) -> np.ndarray:
     """Counts of events as shares of their trials, which is the scale of the mean."""
     return y / np.where(rows.trials > 0, rows.trials, np.nan)
+
+
+def _areas_by_precision(rows: Rows) -> np.ndarray | None:
+    """An area for each row's dot, in proportion to 1 / se^2; None unless known errors differ."""
+    errors = rows.known.get("sigma")
+    if errors is None or not np.ptp(errors):
+        return None
+    precision = (errors.min() / errors) ** 2
+    largest = np.clip(_ALL_DOTS / precision.sum(), 10 * _SMALLEST_DOT, _LARGEST_DOT)
+    return np.maximum(largest * precision, _SMALLEST_DOT)
 
 
 def _draw_bands(ax: Axes, curve: Curve) -> None:
@@ -77,6 +91,7 @@ class Values:
         self.rows = rows
         self.rng = rng
         self.censored = np.not_equal(*RecordedResponses.of(rows)[1:])
+        self.areas = _areas_by_precision(rows)
 
     def heights(self, dots: np.ndarray) -> np.ndarray:
         """The y coordinates of the data at ``dots``: the response, as a share of any trials."""
@@ -85,13 +100,15 @@ class Values:
     def draw(self, ax: Axes, curve: Curve, size: float, **style: Any) -> None:
         """Draw one prediction curve with its interval bands, and the data under it as dots.
 
-        Censored rows are drawn as crosses. ``size`` and ``style`` are those of the dots.
+        Censored rows are drawn as crosses. ``size`` and ``style`` are those of the dots,
+        except that rows with known standard errors are sized by their precision.
         """
         _draw_bands(ax, curve)
         x = curve.dot_x
         y = self.heights(curve.dots)
         censored = self.censored[curve.dots]
-        ax.scatter(x[~censored], y[~censored], size, linewidths=0, label="data", **style)
+        areas = size if self.areas is None else self.areas[curve.dots][~censored]
+        ax.scatter(x[~censored], y[~censored], areas, linewidths=0, label="data", **style)
         if censored.any():
             ax.scatter(x[censored], y[censored], 2 * size, marker="+", linewidths=0.7, **style)
 
@@ -110,6 +127,9 @@ class Values:
             entries = {short_text(plan.lines[k]): {"color": f"C{k}"} for k in used}
             canvas.legend(figure, entries, plain(plan.by))
         reading = self.reading.format(percent(prob))
+        if self.areas is not None:
+            least = ", down to a least size" if self.areas.min() == _SMALLEST_DOT else ""
+            reading += f" A dot's area is in proportion to its row's precision, 1 / se²{least}."
         if any(self.censored[each.rows].any() for each in plan.slices):
             reading += " Crosses are censored rows, at their limits."
         return reading

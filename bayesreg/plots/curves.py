@@ -166,6 +166,7 @@ class CurvePlots(FitPlots):
         """Plot the mean and new observations along one predictor, over the data.
 
         The other predictors are held at their median or commonest value, as the caption says.
+        Rows with known standard errors, as in a meta-regression, are sized by their precision.
 
         Parameters
         ----------
@@ -183,7 +184,13 @@ class CurvePlots(FitPlots):
             For the group terms that ``x``, ``by`` and ``panels`` do not name: average the mean over
             the distribution of their effects, or set those to zero, as for a typical group.
         prob : float
+            The mass of the intervals, of the mean and of a new observation.
         seed : int
+            Seeds the jitter, the simulations and any sampling of rows.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
         """
         spec = self._spec
         prob = check_fraction("prob", prob)

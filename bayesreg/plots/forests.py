@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import compress, islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,21 +12,25 @@ import numpy as np
 from bayesreg.base.errors import (
     BayesRegError,
     check_choice,
+    check_flag,
     check_fraction,
     check_known,
     listing,
     unknown,
 )
 from bayesreg.data.labels import label_of
+from bayesreg.data.rows import MU
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.spec import Spec
-from bayesreg.plots import canvas, intervals, selection
+from bayesreg.plots import canvas, forest_axes, intervals, selection
 from bayesreg.plots.base import FitPlots, Names
 from bayesreg.plots.canvas import Style, percent, plain
+from bayesreg.plots.forest_axes import Key, Place
 from bayesreg.plots.intervals import Cell, Series, mean_and_interval
+from bayesreg.posterior import standardized as standardization
 from bayesreg.posterior.effects import marginal_effects as analysis
 from bayesreg.posterior.effects.estimand import Groups
-from bayesreg.posterior.intervals import Summariser
+from bayesreg.posterior.intervals import Rope, Summariser
 from bayesreg.posterior.prediction.tables import Question
 
 if TYPE_CHECKING:
@@ -33,7 +38,9 @@ if TYPE_CHECKING:
 
 # The mean and interval of each row. Rows whose keys start alike stand together, and the other parts
 # are the row's name.
-type Table = dict[tuple[str, ...], np.ndarray]
+type Table = dict[Key, np.ndarray]
+# The same for several fits: each row has a line for every fit that has it.
+type Rows = dict[Key, np.ndarray]
 type Fits = Mapping[Any, Posterior]
 
 _ROWS = 60
@@ -127,21 +134,49 @@ def _coding_caution(fits: Fits, shown: Iterable[str]) -> str:
     )
 
 
-def _side_by_side(
-    tables: dict[Any, Table], order: list[str], ratios: bool, axis: str, *notes: str
-) -> Figure:
-    """Draw a forest plot with each fit's intervals in its own colour, and their numbers beside.
-
-    ``tables`` maps each fit's label to the (mean, lower, upper) of its rows; a lone label None
-    gives no legend. Rows named in ``order`` come first. ``ratios`` asks for a log axis, ``axis`` is
-    its label, and ``notes`` make the caption.
-    """
+def _rows(tables: dict[Any, Table], order: list[str]) -> Rows:
+    """Every row that some fit has. Those of the terms in ``order`` come first."""
     keys = list(dict.fromkeys(key for table in tables.values() for key in table))
-    order = [*order, *(key[0] for key in keys)]
-    keys.sort(key=lambda key: order.index(key[0]))
-    total = len(keys)
+    places = {term: k for k, term in enumerate(dict.fromkeys([*order, *(key[0] for key in keys)]))}
+    keys.sort(key=lambda key: places[key[0]])
+    return {key: np.array([own[key] for own in tables.values() if key in own]) for key in keys}
+
+
+def _room(tables: dict[Any, Table]) -> int:
+    """The most rows to show of so many fits."""
+    return min(_ROWS, _INTERVALS // len(tables))
+
+
+def _first_rows(rows: Rows, most: int) -> tuple[Rows, str]:
+    """At most the first ``most`` rows, and a note of any left out."""
+    note = f"Showing {most} of {len(rows):,} rows; name others to see them."
+    return dict(islice(rows.items(), most)), note if len(rows) > most else ""
+
+
+def _clearest_rows(rows: Rows, most: int) -> tuple[Rows, str]:
+    """At most the ``most`` rows that are furthest from zero, in their order, and a note."""
+    if len(rows) <= most:
+        return rows, ""
+    distance = {k: (abs(own[:, 0]) / (own[:, 2] - own[:, 1])).max() for k, own in rows.items()}
+    kept = set(sorted(rows, key=lambda key: -distance[key])[:most])
+    note = (
+        f"Showing the {most} of {len(rows):,} slopes that are furthest from zero for their "
+        f"uncertainty; name others to see them."
+    )
+    return {key: own for key, own in rows.items() if key in kept}, note
+
+
+def _largest_first(rows: Rows) -> Rows:
+    """Order the terms by their largest absolute mean. A term's rows stay together."""
+    size: dict[str, float] = {}
+    for (term, *_), own in rows.items():
+        size[term] = max(size.get(term, 0), np.abs(own[:, 0]).max())
+    return dict(sorted(rows.items(), key=lambda row: -size[row[0][0]]))
+
+
+def _panel(tables: dict[Any, Table], keys: list[Key], ratios: bool) -> intervals.Panel:
+    """The rows ``keys``, with each fit's intervals in its own colour and their numbers beside."""
     count = len(tables)
-    keys = keys[: min(_ROWS, _INTERVALS // count)]
     # A row's numbers have the same decimals in every fit.
     texts = [
         iter(intervals.as_text(np.array([t[key] for t in tables.values() if key in t]), ratios))
@@ -158,72 +193,187 @@ def _side_by_side(
         colour = {"color": f"C{k}"} if count > 1 else {}
         cells += [Cell(next(texts[row]), row + shift, colour) for row in rows]
     names = [canvas.folded(", ".join(key[1:]), 50) for key in keys]
-    height = len(keys) * (0.12 + 0.16 * max(count, 1 + any("\n" in name for name in names)))
-    figure, ax = intervals.forest(names, range(len(keys)), series, [cells], height, ratios)
-    for middle in range(0, len(keys), 2) if count > 1 else ():
-        ax.axhspan(middle - 0.5, middle + 0.5, color="0.5", alpha=0.08, linewidth=0, zorder=0)
+    line = 0.12 + 0.16 * max(count, 1 + any("\n" in name for name in names))
+    return intervals.Panel(names, range(len(keys)), series, [cells], line * len(keys))
+
+
+def _side_by_side(
+    tables: dict[Any, Table], panels: list[tuple[str, list[Key]]], ratios: bool, *notes: str
+) -> Figure:
+    """Draw a forest plot of one fit or of several.
+
+    ``tables`` maps each fit's label to the (mean, lower, upper) of its rows; a lone label None
+    gives no legend. Each of the ``panels`` is the label of an axis and the rows on it. ``ratios``
+    asks for a log axis, and ``notes`` make the caption.
+    """
+    drawn = [_panel(tables, keys, ratios) for _, keys in panels]
+    figure, axes = intervals.forest(drawn, ratios)
+    for ax, (label, keys) in zip(axes, panels, strict=True):
+        ax.set_xlabel(label)
+        for middle in range(0, len(keys), 2) if len(tables) > 1 else ():
+            ax.axhspan(middle - 0.5, middle + 0.5, color="0.5", alpha=0.08, linewidth=0, zorder=0)
     if list(tables) != [None]:
         labels = [plain(label, 40) for label in tables]
-        if len(set(labels)) < count:
+        if len(set(labels)) < len(tables):
             labels = [f"{k}: {label}" for k, label in enumerate(labels, 1)]
-        canvas.legend(figure, {label: own.style for label, own in zip(labels, series, strict=True)})
-    absent = [label for label, table in tables.items() if not table.keys() & keys]
-    signed = ratios and ax.get_xscale() != "log"
-    ax.set_xlabel(axis)
+        styles = (own.style for own in drawn[0].series)
+        canvas.legend(figure, dict(zip(labels, styles, strict=True)))
+    shown = {key for _, keys in panels for key in keys}
+    absent = [label for label, table in tables.items() if shown.isdisjoint(table)]
+    signed = ratios and axes[0].get_xscale() != "log"
     return canvas.finish(
         figure,
         *notes,
         "Some ratios reach below zero, so the axis is not logarithmic." if signed else "",
         f"None of these rows is in {_joined(absent)}." if absent else "",
-        f"Showing {len(keys)} of {total:,} rows; name others to see them."
-        if total > len(keys)
-        else "",
     )
 
 
-def _parameter_table(posterior: Posterior, asked_as: dict[int, str], prob: float) -> Table:
-    """The posterior (mean, lower, upper) of some parameters, as rows for a forest plot.
+def _sentences(of_fits: dict[Any, str]) -> list[str]:
+    """Each distinct sentence about the fits, escaped; if they differ, after the fits' labels."""
+    shared = _fits_sharing(of_fits)
+    return [
+        (f"{labels}: " if len(shared) > 1 else "") + plain(sentence, len(sentence))
+        for sentence, labels in shared.items()
+    ]
 
-    ``asked_as`` maps each parameter's position in a draw to the name that the user gave, which may
-    be that of a whole term. A row's key is (that name, the parameter's own name).
+
+def _parameter_tables(
+    fits: Fits, chosen: dict[Any, dict[int, str]], prob: float, standardized: bool, named: bool
+) -> tuple[dict[Any, Table], list[str]]:
+    """Each fit's posterior (mean, lower, upper) of some parameters, and sentences on their units.
+
+    ``chosen`` maps each parameter's position in a draw to its term, or to the name that the user
+    gave. A parameter without a standardised form is an error if it was ``named``, and is otherwise
+    left out.
     """
-    keys = [(name, posterior.spec.layout.labels[index]) for index, name in asked_as.items()]
-    return dict(zip(keys, mean_and_interval(posterior.flat[:, list(asked_as)], prob), strict=True))
-
-
-def coefficients(fits: Fits, names: Any, prob: float) -> Figure:
-    """Plot the named parameters of several fits; by default the coefficients of every formula."""
-    names = _check_arguments(fits, names, prob)
     tables: dict[Any, Table] = {}
+    meanings = {}
+    lacking: dict[str, None] = {}
+    for label, posterior in fits.items():
+        keys = [(term, posterior.spec.layout.labels[k]) for k, term in chosen[label].items()]
+        theta = posterior.flat
+        if standardized and keys:
+            scaled, meanings[label] = standardization.of(posterior)
+            theta = scaled.reshape(theta.shape)
+        draws = theta[:, list(chosen[label])]
+        absent = np.isnan(draws[0])
+        lacking |= dict.fromkeys(name for _, name in compress(keys, absent))
+        keys = list(compress(keys, ~absent))
+        draws = draws[:, ~absent]
+        tables[label] = dict(zip(keys, mean_and_interval(draws, prob), strict=True))
+    if lacking and (named or not any(tables.values())):
+        raise BayesRegError(
+            f"There is no standardised form of {listing(lacking, 5)}. Name other parameters, or "
+            f"leave standardized= out."
+        )
+    left_out = f"Left out, as they have no standardised form: {plain(listing(lacking, 5), 200)}."
+    return tables, [*_sentences(meanings), left_out if lacking else ""]
+
+
+def _axis_label(fits: Fits, formula: str, standardized: bool) -> tuple[str, str]:
+    """The label of an axis of one ``formula``'s coefficients, and a caution if the fits' differ."""
+    scale, caution = _common_scale(
+        {
+            label: _coefficient_scale(each.spec)
+            if formula == MU
+            else plain(canvas.linked(formula, each.spec.layout.links[formula]))
+            for label, each in fits.items()
+        }
+    )
+    return f"{'standardised ' if standardized else ''}coefficient: {scale}", caution
+
+
+def _default_forest(
+    fits: Fits, places: dict[Any, dict[int, Place]], prob: float, standardized: bool, sort: bool
+) -> Figure:
+    """Plot the parameters that each fit has ``places`` for, on as many axes as their scales need."""
+    terms = {label: {k: place.term for k, place in own.items()} for label, own in places.items()}
+    tables, units = _parameter_tables(fits, terms, prob, standardized, named=False)
+    rows, cut = _clearest_rows(_rows(tables, []), _room(tables))
+    place_of = {place.term: place for own in places.values() for place in own.values()}
+    scales: dict[tuple[str, str], Rows] = {}
+    for key, ends in rows.items():
+        scales.setdefault(place_of[key[0]][1:], {})[key] = ends
+    panels = []
+    cautions = []
+    lost = False
+    for (formula, _), own in scales.items():
+        label = ""
+        if formula:
+            users = {k: fits[k] for k, table in tables.items() if not table.keys().isdisjoint(own)}
+            label, caution = _axis_label(users, formula, standardized)
+            cautions.append(caution)
+        own = _largest_first(own) if sort else own
+        lost |= bool(formula and not standardized and forest_axes.lost_at_zero(own))
+        panels += [
+            (label, keys) for keys in ([[*own]] if standardized else forest_axes.by_units(own))
+        ]
+    others = dict.fromkeys(
+        each.spec.layout.labels[index]
+        for label, each in fits.items()
+        for index in each.spec.layout.overall
+        if index not in places[label]
+    )
+    return _side_by_side(
+        tables,
+        panels,
+        False,
+        f"Posterior means with {percent(prob)} intervals.",
+        *units,
+        "Each panel has its own axis." if len(panels) > 1 else "",
+        "The slopes' units differ widely; standardized=True compares their sizes." if lost else "",
+        f"Not shown: {plain(listing(others, 4), 160)}." if others else "",
+        *dict.fromkeys(cautions),
+        _coding_caution(fits, [name for _, name in rows]),
+        *dict.fromkeys(plain(link_note(each.spec), 300) for each in fits.values()),
+        cut,
+    )
+
+
+def coefficients(
+    fits: Fits, names: Any, prob: float, standardized: bool = False, sort: bool = False
+) -> Figure:
+    """Plot the named parameters of several fits; by default the slopes of every formula."""
+    names = _check_arguments(fits, names, prob)
+    check_flag("standardized", standardized)
+    check_flag("sort", sort)
+    if not names:
+        places = {label: forest_axes.slopes(each.spec) for label, each in fits.items()}
+        if not any(places.values()):
+            places = {k: forest_axes.intercepts_and_scales(each.spec) for k, each in fits.items()}
+        return _default_forest(fits, places, prob, standardized, sort)
+    chosen: dict[Any, dict[int, str]] = {label: {} for label in fits}
     found = set()
     auxiliary = False
     for label, posterior in fits.items():
         layout = posterior.spec.layout
         known = selection.positions_by_name(posterior.spec)
-        asked_as = {} if names else {s: layout.labels[s] for s in layout.indices("coef", "further")}
         for name in names:
             for index in known.get(name, ()):  # Another fit may have it.
-                asked_as.setdefault(index, name)
+                chosen[label].setdefault(index, name)
                 found.add(name)
-        tables[label] = _parameter_table(posterior, asked_as, prob)
         of_family = layout.indices("further", "family")
-        auxiliary |= any(index >= layout.mu_width and index in of_family for index in asked_as)
+        auxiliary |= any(index >= layout.mu_width and index in of_family for index in chosen[label])
     if missing := [name for name in names if name not in found]:
         valid = dict.fromkeys(name for each in fits.values() for name in each.spec.layout.names)
         raise unknown("parameter", missing[0], valid)
-    if not any(tables.values()):
-        raise BayesRegError("These fits have no coefficients. Name parameters, as in names='cut'.")
-    axis, caution = _common_scale({k: _coefficient_scale(fits[k].spec) for k in fits if tables[k]})
+    tables, units = _parameter_tables(fits, chosen, prob, standardized, named=True)
+    rows = _rows(tables, names)
+    rows, cut = _first_rows(_largest_first(rows) if sort else rows, _room(tables))
+    axis, caution = _axis_label({k: fits[k] for k in fits if tables[k]}, MU, standardized)
     own_scales = "The family's further parameters, and their coefficients, have their own scales."
     return _side_by_side(
         tables,
-        names,
+        [(axis, list(rows))],
         False,
-        f"coefficient: {axis}",
         f"Posterior means with {percent(prob)} intervals.",
+        *units,
         caution,
         own_scales if auxiliary else "",
-        _coding_caution(fits, {key[1] for table in tables.values() for key in table}),
+        _coding_caution(fits, [name for _, name in rows]),
+        *dict.fromkeys(plain(link_note(each.spec), 300) for each in fits.values()),
+        cut,
     )
 
 
@@ -235,6 +385,9 @@ def effects(fits: Fits, names: Any, prob: float, options: dict[str, Any]) -> Fig
     names = _check_arguments(fits, names, prob)
     parameter = options.get("parameter")
     ratios = options.get("kind") == "ratio"
+    options = dict(options)
+    interval = options.pop("interval", "eti")
+    summariser = Summariser.of(prob, interval, options.pop("rope", None), null=float(ratios))
     columns = {
         label: analysis.readers(each.spec, Question("mean", parameter).needs(each.spec))
         for label, each in fits.items()
@@ -254,7 +407,7 @@ def effects(fits: Fits, names: Any, prob: float, options: dict[str, Any]) -> Fig
         answers = analysis.effects(posterior, own or None, **options)
         index = answers.index.to_frame()
         new = new | dict.fromkeys(answers.new_levels)
-        table = answers.table(Summariser.of(prob))
+        table = answers.table(summariser)
         estimands[label] = answers.estimand
         medians |= "medians" in table.attrs
         summaries = table[["mean", "lower", "upper"]].to_numpy()
@@ -268,32 +421,62 @@ def effects(fits: Fits, names: Any, prob: float, options: dict[str, Any]) -> Fig
         {k: _effect_scale(fits[k].spec, parameter) for k in fits if tables[k]}
     )
     unit = "x + 1 against x" if ratios else "per unit"
-    shared = _fits_sharing(estimands)
-    return _side_by_side(
+    shown, cut = _first_rows(_rows(tables, []), _room(tables))
+    shape = "highest-density " if interval == "hdi" else ""
+    figure = _side_by_side(
         tables,
-        [],
+        [(f"{'ratio' if ratios else 'effect'}: {axis}", list(shown))],
         ratios,
-        f"{'ratio' if ratios else 'effect'}: {axis}",
-        f"Average effects: posterior means with {percent(prob)} intervals. A number's is {unit}, "
-        f"unless its values are named.",
-        *((f"{own}: " if len(shared) > 1 else "") + plain(s, 400) for s, own in shared.items()),
+        f"Average effects: posterior means with {percent(prob)} {shape}intervals. A number's is "
+        f"{unit}, unless its values are named.",
+        *_sentences(estimands),
         "Where few groups leave a row no stable mean, its dot is the median." if medians else "",
         caution,
         f"Some levels of {plain(listing(new))} are new to a fit." if new else "",
+        "Dashed lines bound the region of practical equivalence." if summariser.rope else "",
+        cut,
     )
+    for end in set(summariser.rope or ()) - {-np.inf, np.inf}:
+        figure.axes[0].axvline(end, color="C3", linestyle="--", linewidth=0.8, label="rope")
+    return figure
 
 
 class ForestPlots(FitPlots):
     """The forest plots of one fit."""
 
-    def forest(self, parameters: Names = None, *, prob: float = 0.9) -> Figure:
-        """Plot posterior means and intervals on one axis; at most 60 parameters."""
-        chosen = selection.parameters(self._spec, parameters, _ROWS)
-        table = _parameter_table(self._posterior, dict.fromkeys(chosen.indices, ""), prob)
-        reading = f"Posterior means with {percent(prob)} intervals."
-        return _side_by_side(
-            {None: table}, [], False, "", reading, plain(link_note(self._spec), 300), chosen.note
-        )
+    def forest(
+        self,
+        parameters: Names = None,
+        *,
+        prob: float = 0.9,
+        standardized: bool = False,
+        sort: bool = False,
+    ) -> Figure:
+        """Plot the posterior means and intervals of the slopes, or of any parameters; at most 60.
+
+        Parameters
+        ----------
+        parameters : str or list of str, optional
+            Parameters as in ``summary()``, whole terms such as ``"species"``, or whole group
+            effects such as ``"Intercept|g"``, which all go on one axis. By default the slopes,
+            without intercepts, cutpoints or scales. Each formula then has its own axis, and so do
+            slopes if their units would leave three or more as dots at zero.
+        prob : float
+            The mass of the equal-tailed interval.
+        standardized : bool
+            Rescale the slopes as ``summary(standardized=True)`` does, so that their sizes can be
+            compared whatever their columns' units.
+        sort : bool
+            Put the terms with the largest absolute means first.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
+        if parameters is not None:
+            valid = selection.positions_by_name(self._spec)
+            parameters = selection.known_names("parameters", "parameter", parameters, valid)
+        return coefficients({None: self._posterior}, parameters, prob, standardized, sort)
 
     def group_effects(self, group: str | None = None, *, prob: float = 0.9) -> Figure:
         """Plot every level's effect in order of size; up to 50 levels are named.
@@ -303,6 +486,11 @@ class ForestPlots(FitPlots):
         group : str, optional
             One grouping factor, as in the formula; by default all.
         prob : float
+            The mass of the equal-tailed interval.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
         """
         spec = self._spec
         if not spec.recipe.groups:
@@ -360,8 +548,30 @@ class ForestPlots(FitPlots):
         kind: str = "difference",
         groups: Groups = None,
         seed: int = 0,
+        pairs: str | Mapping[Any, Mapping[Any, float]] = "baseline",
+        rope: Rope = None,
+        interval: str = "eti",
     ) -> Figure:
-        """Plot up to 60 rows of ``fit.effects``, with its arguments; ratios get a log axis."""
+        """Plot up to 60 rows of ``fit.effects``, with their estimand in the caption.
+
+        Parameters
+        ----------
+        name : str or list of str, optional
+            The columns whose effects to plot; by default all.
+        prob : float
+            The mass of the interval.
+        data, values, parameter, by, weights, groups, seed, pairs, interval
+            As in `Fit.effects`.
+        kind : {"difference", "ratio"}
+            As in `Fit.effects`. Ratios get a log axis.
+        rope : (float, float) or float, optional
+            A region of practical equivalence, whose ends are drawn as dashed lines.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
         options = {"data": data, "values": values, "parameter": parameter, "by": by}
         options |= {"weights": weights, "kind": kind, "groups": groups, "seed": seed}
+        options |= {"pairs": pairs, "rope": rope, "interval": interval}
         return effects({None: self._posterior}, name, prob, options)

@@ -6,6 +6,7 @@ The plots of parameters, effects, group effects, meta-analyses and comparisons a
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,10 @@ if TYPE_CHECKING:
 
 # The width of a small character, in points.
 _LETTER = 5.0
+# Heights in inches: of a legend, of a panel's two margins, and of its axis with a label.
+_LEGEND = 0.4
+_ENDS = 0.15
+_AXIS = 0.55
 _STYLE: Style = {"color": "C0", "marker": "o", "markersize": 4.5, "linewidth": 1.8}
 
 
@@ -42,6 +47,19 @@ class Cell(NamedTuple):
     text: str
     depth: float
     style: Style
+
+
+class Panel(NamedTuple):
+    """The rows on one axis, as `draw` takes them, with ``columns`` of text to their right.
+
+    ``height`` is that of the rows, in inches.
+    """
+
+    names: Sequence[str]
+    depths: Any
+    series: Sequence[Series]
+    columns: Sequence[Sequence[Cell]]
+    height: float
 
 
 def mean_and_interval(draws: np.ndarray, prob: float) -> np.ndarray:
@@ -99,25 +117,23 @@ def draw(
         ax.locator_params(axis="x", nbins=6 if len(ax.figure.axes) == 1 else 4)
 
 
-def forest(
-    names: Sequence[str],
-    depths: Any,
-    series: Sequence[Series],
-    columns: Sequence[Sequence[Cell]],
-    height: float,
-    ratios: bool,
-) -> tuple[Figure, Axes]:
-    """Make a figure with a forest plot of the intervals, and ``columns`` of text to its right.
+def forest(panels: Sequence[Panel], ratios: bool) -> tuple[Figure, list[Axes]]:
+    """Make a figure with a forest plot in each of some ``panels``, one above the other.
 
-    ``height`` is the panel's, in inches. The other arguments are as for `draw`.
+    ``ratios`` is as for `draw`.
     """
-    edges = np.cumsum([max(len(cell.text) for cell in column) + 3 for column in columns])
-    letters = max(len(line) for name in names for line in name.split("\n")) + edges[-1]
-    figure, (ax,) = canvas.blank((max(canvas.WIDTH, 4.2 + letters * _LETTER / 72), 1.1 + height))
-    draw(ax, names, depths, series, ratios)
-    placed: Style = {"xycoords": ax.get_yaxis_transform(), "textcoords": "offset points"}
-    placed |= {"ha": "right", "va": "center", "size": "small", "annotation_clip": False}
-    for column, edge in zip(columns, edges, strict=True):
-        for text, depth, style in column:
-            ax.annotate(text, (1, depth), (edge * _LETTER, 0), **placed, **style)
-    return figure, ax
+    columns = zip(*(panel.columns for panel in panels), strict=True)
+    edges = np.cumsum([max(len(cell.text) for cell in chain(*column)) + 3 for column in columns])
+    lines = (line for panel in panels for name in panel.names for line in name.split("\n"))
+    width = max(canvas.WIDTH, 4.2 + (max(map(len, lines)) + edges[-1]) * _LETTER / 72)
+    heights = [panel.height + _ENDS for panel in panels]
+    size = width, _LEGEND + sum(heights) + _AXIS * len(panels)
+    figure, axes = canvas.blank(size, len(panels), heights=heights)
+    for ax, panel in zip(axes, panels, strict=True):
+        draw(ax, panel.names, panel.depths, panel.series, ratios)
+        placed: Style = {"xycoords": ax.get_yaxis_transform(), "textcoords": "offset points"}
+        placed |= {"ha": "right", "va": "center", "size": "small", "annotation_clip": False}
+        for column, edge in zip(panel.columns, edges, strict=True):
+            for text, depth, style in column:
+                ax.annotate(text, (1, depth), (edge * _LETTER, 0), **placed, **style)
+    return figure, axes

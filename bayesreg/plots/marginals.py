@@ -55,7 +55,18 @@ class MarginalPlots(FitPlots):
     """The plots of the draws of the parameters."""
 
     def trace(self, parameters: Names = None) -> Figure:
-        """Plot each chain's draws in order, with divergences marked; at most 40 parameters."""
+        """Plot each chain's draws in order, with divergences marked; at most 40 parameters.
+
+        Parameters
+        ----------
+        parameters : str or list of str, optional
+            Parameters as in ``summary()``, whole terms such as ``"species"``, or whole group
+            effects such as ``"Intercept|g"``. By default all but the group effects.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
         chosen = selection.parameters(self._spec, parameters)
         figure, axes = _panels(chosen)
         diverged = np.nonzero(
@@ -75,7 +86,18 @@ class MarginalPlots(FitPlots):
         return canvas.finish(figure, "Draws in order, a colour for each chain.", *notes)
 
     def rank(self, parameters: Names = None) -> Figure:
-        """Plot how far each chain's ranks are from uniform; at most 40 parameters."""
+        """Plot how far each chain's ranks are from uniform; at most 40 parameters.
+
+        Parameters
+        ----------
+        parameters : str or list of str, optional
+            Parameters as in ``summary()``, whole terms such as ``"species"``, or whole group
+            effects such as ``"Intercept|g"``. By default all but the group effects.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
         chosen = selection.parameters(self._spec, parameters)
         if self._posterior.shape[0] < 2:
             raise BayesRegError(
@@ -96,7 +118,18 @@ class MarginalPlots(FitPlots):
         return canvas.finish(figure, note, self._no_chains_note(), chosen.note)
 
     def pair(self, parameters: Names = None) -> Figure:
-        """Plot the draws of 2 to 6 parameters against each other, with divergences marked."""
+        """Plot the draws of 2 to 6 parameters against each other, with divergences marked.
+
+        Parameters
+        ----------
+        parameters : str or list of str, optional
+            Parameters as in ``summary()``, whole terms such as ``"species"``, or whole group
+            effects such as ``"Intercept|g"``. By default all but the group effects.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
         chosen = selection.parameters(self._spec, parameters, _PAIRS)
         if (count := len(chosen.indices)) < 2:
             raise BayesRegError("A pair plot needs two or more parameters; got 1. Try forest().")
@@ -120,7 +153,12 @@ class MarginalPlots(FitPlots):
         return canvas.finish(figure, self._divergence_note("Red dots"), chosen.note)
 
     def energy(self) -> Figure:
-        """Plot the energy of a NUTS fit against its transitions, and each chain's BFMI."""
+        """Plot the energy of a NUTS fit against its transitions, and each chain's BFMI.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
         if "energy" not in self._posterior.stats:
             raise BayesRegError(
                 f"The energy plot checks NUTS, and this fit used "
@@ -141,7 +179,20 @@ class MarginalPlots(FitPlots):
         )
 
     def prior_posterior(self, parameters: Names = None, *, seed: int = 0) -> Figure:
-        """Plot each marginal prior, which must be proper, with the posterior; at most 40."""
+        """Plot each marginal prior, which must be proper, with the posterior; at most 40.
+
+        Parameters
+        ----------
+        parameters : str or list of str, optional
+            Parameters as in ``summary()``, whole terms such as ``"species"``, or whole group
+            effects such as ``"Intercept|g"``. By default all but the group effects.
+        seed : int
+            Seeds the draws from the prior.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
         from bayesreg.posterior import export
 
         chosen = selection.parameters(self._spec, parameters)
@@ -169,6 +220,18 @@ class MarginalPlots(FitPlots):
         """Mark the MLE, MAP, mean and median on each marginal; at most 40 parameters.
 
         The caption gives the reason for an estimate that does not exist.
+
+        Parameters
+        ----------
+        parameters : str or list of str, optional
+            Parameters as in ``summary()``, whole terms such as ``"species"``, or whole group
+            effects such as ``"Intercept|g"``. By default all but the group effects.
+        prob : float
+            The mass of the shaded, equal-tailed interval.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
         """
         chosen = selection.parameters(self._spec, parameters)
         figure, axes = _panels(chosen)

@@ -122,6 +122,10 @@ class MetaAnalysisPlots(FitPlots):
             Show log ratios as ratios, on a log axis.
         sort : bool
             Order the studies by their estimates, and not as in the table.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
         """
         spec = self._spec
         prob = check_fraction("prob", prob)
@@ -179,10 +183,14 @@ class MetaAnalysisPlots(FitPlots):
                 Series(shrunken, at + 0.38, _STYLES["shrunken"], "shrunken interval", "shrunken")
             )
         height = (0.3 if found.levels else 0.25) * depths[-1]
-        figure, ax = intervals.forest(names.tolist(), depths, series, columns, height, exp)
+        panel = intervals.Panel(names.tolist(), depths, series, columns, height)
+        figure, (ax,) = intervals.forest([panel], exp)
 
+        ax.set_ylim(top=depths[0] - 1.5)  # The columns' titles stay clear of the legend.
         sizes = 110 * weights / found.weights.max()
-        ax.scatter(own[studies, 0], at, sizes, "0.15", marker="s", lw=0, zorder=3, label="study")
+        ax.scatter(
+            own[studies, 0], at, sizes, c="0.15", marker="s", linewidths=0, zorder=3, label="study"
+        )
         for (mean, low, high), depth in zip(own[pooled], depths[pooled], strict=True):
             corners = depth + np.array([0, -0.4, 0, 0.4])
             ax.fill([low, mean, high, mean], corners, color="C3", linewidth=0, label="pooled")

@@ -63,6 +63,11 @@ class PredictivePlots(SurvivalPlots):
         prob : float
             The share of the simulations that the band holds at each point.
         seed : int
+            Seeds the simulations, and any sampling of rows.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
         """
         plots: dict[str, Callable[..., Figure]] = {
             "densities": self._densities,
@@ -74,7 +79,21 @@ class PredictivePlots(SurvivalPlots):
         return plots[self._spec.response.ppc_plot()](data=data, prob=prob, seed=seed)
 
     def rootogram(self, data: Any = None, *, prob: float = 0.9, seed: int = 0) -> Figure:
-        """Plot how often each count occurs, observed and simulated; arguments as for `ppc`."""
+        """Plot how often each count occurs, observed and simulated, on a square-root scale.
+
+        Parameters
+        ----------
+        data : table or (X, y), optional
+            Held-out rows; by default the training rows. At most 10,000 are sampled.
+        prob : float
+            The share of the simulations that the band holds at each point.
+        seed : int
+            Seeds the simulations, and any sampling of rows.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
         self._spec.response.require_plot("rootogram")
         rows, replicated, note = self._recorded(data, prob, seed)
         edges = _count_edges(rows.response, replicated)
@@ -117,8 +136,16 @@ class PredictivePlots(SurvivalPlots):
         by : str or array, optional
             A column, which need not be in the model, with a panel for each of up to 10 levels. A
             number with more than 6 values is cut into thirds.
-        data, prob, seed
-            As for `ppc`.
+        data : table or (X, y), optional
+            Held-out rows; by default the training rows. At most 10,000 are sampled.
+        prob : float
+            The share of the simulations that the band holds at each point.
+        seed : int
+            Seeds the simulations, and any sampling of rows.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
         """
         self._spec.response.require_plot("shares")
         sample = self._replicate(data, by, prob, seed, _ROWS, _REPLICATES)
@@ -168,6 +195,11 @@ class PredictivePlots(SurvivalPlots):
         prob : float
             The mass of the pointwise band in which a calibrated model's curve would lie.
         seed : int
+            Seeds the simulations, and any sampling of rows.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
         """
         from scipy.optimize import isotonic_regression
 

@@ -74,6 +74,11 @@ class ResidualPlots(FitPlots):
         data : table or (X, y), optional
             Held-out rows; by default the training rows. At most 3,000 are sampled.
         seed : int
+            Seeds the sampling of rows, and the randomised residuals of a discrete response.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
         """
         spec = self._spec
         training = data is None

@@ -44,14 +44,18 @@ class Slices(NamedTuple):
     notes: list[str]
 
 
-def has_levels(spec: Spec, column: pd.Series) -> bool:
-    """Whether the model treats a column as categorical: labels, a grouping, or inside ``C()``."""
+def coded_columns(spec: Spec) -> list[str]:
+    """The columns that the formula makes into factors, as ``C(x)`` does even of numbers."""
     recipe = spec.recipe
     ungrouped = (term for term in recipe.terms if not term.grouped_by)
     terms = tuple((f.source,) for term in ungrouped for f in term.factors if f.levels is not None)
-    coded = Formula("", recipe.response, terms, (), (), frozenset(recipe.functions)).predictors
-    grouping = any(column.name in group.by for group in recipe.groups)
-    return is_labels(column) or grouping or column.name in coded
+    return list(Formula("", recipe.response, terms, (), (), frozenset(recipe.functions)).predictors)
+
+
+def has_levels(spec: Spec, column: pd.Series) -> bool:
+    """Whether the model treats a column as categorical: labels, a grouping, or inside ``C()``."""
+    grouping = any(column.name in group.by for group in spec.recipe.groups)
+    return is_labels(column) or grouping or column.name in coded_columns(spec)
 
 
 def _quantile(column: pd.Series, counts: np.ndarray, share: Any) -> Any:

@@ -151,6 +151,10 @@ class SmoothPlots(FitPlots):
             Names as in ``fit.smooths()``, or whole terms such as ``"s(x):g"`` and ``"mo(z)"``.
         prob : float
             The mass of the pointwise band.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
         """
         check_fraction("prob", prob)
         every = _panels(self._spec, terms)

@@ -47,14 +47,23 @@ class SurvivalPlots(FitPlots):
     ) -> Figure:
         """Plot Kaplan-Meier curves against those of data simulated from the fit and censored alike.
 
-        With left or interval censoring the curves are Turnbull's. At most 5,000 rows are sampled.
+        With left or interval censoring the curves are Turnbull's.
 
         Parameters
         ----------
         by : str or array, optional
-            A column with a curve for each level, as for `shares`.
-        data, prob, seed
-            As for `ppc`.
+            A column, which need not be in the model, with a curve for each of up to 10 levels. A
+            number with more than 6 values is cut into thirds.
+        data : table or (X, y), optional
+            Held-out rows; by default the training rows. At most 5,000 are sampled.
+        prob : float
+            The share of the simulations that the band holds at each point.
+        seed : int
+            Seeds the simulations, and any sampling of rows.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
         """
         family = self._spec.family
         response = self._spec.response

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from bayesreg.base.errors import BayesRegError, check_flag
+from bayesreg.base.errors import BayesRegError, check_flag, check_fraction
 
 if TYPE_CHECKING:
     from bayesreg import Fit
@@ -20,6 +20,7 @@ def write(
     test: Any = None,
     title: str | None = None,
     *,
+    prob: float = 0.9,
     suggest: bool = False,
 ) -> Path:
     """Write one self-contained HTML page about a fit, atomically.
@@ -30,12 +31,15 @@ def write(
     Parameters
     ----------
     fit : Fit
+        The fit to report on.
     path : path
         The file to write, in a folder that exists.
     test : table or (X, y), optional
         Held-out rows to check and score.
     title : str, optional
         By default the kind of model and its formula.
+    prob : float
+        The mass of every interval and band.
     suggest : bool
         Also run ``fit.suggest()``, and show the better models that it finds.
 
@@ -53,6 +57,7 @@ def write(
         raise BayesRegError(f"A report needs a Fit, from model.fit(); got {type(fit).__name__}.")
     if not isinstance(title, str | None):
         raise BayesRegError(f"title must be text; got {title!r}.")
+    prob = check_fraction("prob", prob)
     check_flag("suggest", suggest)
     if not isinstance(path, str | os.PathLike):
         raise BayesRegError(f"path must name a file, such as 'report.html'; got {path!r}.")
@@ -63,7 +68,7 @@ def write(
         )
     # Entered first, so that a path that cannot be written fails before the long work.
     with replacing(target) as scratch:
-        found = findings.gather(fit, test, suggest=suggest)
+        found = findings.gather(fit, test, prob, suggest=suggest)
         with canvas.sketching(found.spec.accelerated):
             page = document.assemble({"fit": found}, title)
         scratch.write_bytes(page.html())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import math
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, ClassVar
@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.plots.canvas import percent as percent
+from bayesreg.report.prose import Code
 
 MOST_ROWS = 60
 ABSENT = "–"
@@ -97,13 +98,14 @@ class Table:
         marked: Any = None,
         most: int = MOST_ROWS,
         wordy: bool = True,
+        code: Collection[str] = (),
     ) -> Table:
         """Format a DataFrame as a report's table of text cells, with at most ``most`` rows.
 
         ``names`` renames the headings. A column in ``digits`` has that many decimals; the others
         are rounded to suit the row's value in the column ``by``, such as its sd. ``marked`` is a
         mask of rows to flag, which are the last to be cut. With ``wordy``, columns of text are
-        aligned left.
+        aligned left. The columns in ``code`` hold formulas or calls.
         """
         flags = np.zeros(len(frame), bool) if marked is None else np.asarray(marked, bool)
         # A marked row is never the one that is cut.
@@ -113,6 +115,8 @@ class Table:
 
         def cell(row: dict[Any, Any], column: Any) -> str:
             """The text of one value, rounded to its column's digits or to its row's scale."""
+            if column in code:
+                return Code(row[column])
             if column in places and pd.notna(row[column]):
                 return f"{row[column]:z,.{places[column]}f}"
             return number(row[column], row[by] if by else None)

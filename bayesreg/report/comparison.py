@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.base.errors import listing
-from bayesreg.model.spec import Spec
-from bayesreg.plots import forests
+from bayesreg.plots import forest_axes, forests
 from bayesreg.report import naming, rendering
 from bayesreg.report.blocks import ABSENT, Block, Pairs, Section, Table, Text, cautions, number
 from bayesreg.report.findings import Findings, Outcome, attempt
+from bayesreg.report.prose import Code, spaced
 from bayesreg.report.verdict import Answer
 
 type Rankings = dict[str, Outcome]
@@ -110,7 +110,7 @@ def _merged_answer(key: str, verdicts: Mapping[str, list[Answer]], fine: str) ->
         if key == "fits":  # Of a misfit, the opening repeats only the likeliest cause.
             details = details[:1] if answer.grade == "bad" else ()
         if answer.grade != "good":
-            lines.append(" ".join([f"{name}: {answer.reply}", *details]))
+            lines.append(spaced(f"{name}: {answer.reply}", *details))
     reply = f"Not for all. {len(verdicts) - len(lines)} of the {len(verdicts)} models passed."
     if key == "next":
         reply = "That depends on the model."
@@ -147,17 +147,6 @@ def _side_by_side(findings: Mapping[str, Findings]) -> Table:
     return Table.of("Posterior mean ± sd", frame, wordy=False)
 
 
-def _slopes(spec: Spec) -> list[str]:
-    """The names of a model's coefficients other than the intercept, for a forest plot.
-
-    If the main formula has no coefficients at all, they are those of the other formulas.
-    """
-    layout = spec.layout
-    if len(layout.indices("coef")):
-        return [name for name in spec.recipe.design.names if name != "Intercept"]
-    return [layout.labels[index] for index in layout.indices("further")]
-
-
 def _blocks(findings: Mapping[str, Findings], rankings: Rankings, plots: bool) -> Iterator[Block]:
     """Yield the comparison section's content: the models, rankings, estimates and any plots."""
     fits = [one.fit for one in findings.values()]
@@ -165,9 +154,10 @@ def _blocks(findings: Mapping[str, Findings], rankings: Rankings, plots: bool) -
     frame = pd.DataFrame(rows, list(findings), ["formula", "family", "method"]).rename_axis("model")
     alike = frame.nunique() == 1
     if alike.any():
-        yield Pairs("In common", [(str(k), v) for k, v in frame.iloc[0][alike].items()])
+        common = frame.iloc[0][alike].items()
+        yield Pairs("In common", [(str(k), Code(v) if k == "formula" else v) for k, v in common])
     if not alike.all():
-        yield Table.of("The models", frame.loc[:, ~alike])
+        yield Table.of("The models", frame.loc[:, ~alike], code=["formula"])
     for by, outcome in rankings.items():
         if outcome:
             table = outcome.value.drop(columns="method", errors="ignore")
@@ -186,11 +176,11 @@ def _blocks(findings: Mapping[str, Findings], rankings: Rankings, plots: bool) -
         yield rendering.draw(
             "comparison", f"The models by {_BY[first]}.", rankings[first].value.plot
         )
-    if names := [name for one in findings.values() for name in _slopes(one.spec)]:
+    if any(forest_axes.slopes(one.spec) for one in findings.values()):
         posteriors = {name: one.fit._posterior for name, one in findings.items()}
         caption = "The slopes of each model."
         prob = next(iter(findings.values())).prob
-        yield rendering.draw("forest", caption, forests.coefficients, posteriors, names, prob)
+        yield rendering.draw("forest", caption, forests.coefficients, posteriors, None, prob)
 
 
 def section(findings: Mapping[str, Findings], rankings: Rankings, plots: bool) -> Section:

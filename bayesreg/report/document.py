@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from bayesreg.base.errors import printable
-from bayesreg.report import comparison, naming, sections, verdict
+from bayesreg.report import comparison, naming, prose, sections, verdict
 from bayesreg.report.blocks import Section
 from bayesreg.report.comparison import Rankings
 from bayesreg.report.findings import Findings
@@ -20,13 +20,16 @@ def _template() -> Any:
     """The Jinja template of the page, which escapes all that it is given."""
     import jinja2
 
-    return jinja2.Environment(
+    environment = jinja2.Environment(
         loader=jinja2.PackageLoader("bayesreg.report"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-    ).get_template("page.html")
+    )
+    environment.tests["code"] = lambda text: isinstance(text, prose.Code)
+    environment.tests["marked"] = lambda text: isinstance(text, prose.Code | prose.Prose)
+    return environment.get_template("page.html")
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +62,9 @@ class Report:
 
     def html(self) -> bytes:
         """Render the page. All that it shows is plain text, which the template escapes."""
-        page = _template().render(report=self)
+        models = (chapter.findings.fit.model for chapter in self.chapters)
+        names = {chapter.name for chapter in self.chapters}.union(*map(naming.users_words, models))
+        page = _template().render(report=self, pieces=partial(prose.pieces, names=names))
         return printable(page.lstrip(), keep="\n").encode()
 
 

@@ -13,6 +13,7 @@ from bayesreg.base import threads
 from bayesreg.base.errors import BayesRegError, collecting, listing
 from bayesreg.model.spec import Spec
 from bayesreg.posterior.scores import loo
+from bayesreg.report import importance
 
 if TYPE_CHECKING:
     from bayesreg import Fit
@@ -68,13 +69,15 @@ class Findings:
     """All that a report, the terminal and metrics.json say about one fit.
 
     The two ``misfit`` tables come from ``fit.checks``, and the two ``checks`` from ``fit.ppc``;
-    ``asked`` says whether the user chose the statistics of those.
+    ``asked`` says whether the user chose the statistics of those. The ``predictors`` start with
+    the most important, if they could be ``ranked``.
     """
 
     fit: Fit
     test: Any
     prob: float
     predictors: list[str]
+    ranked: bool
     summary: pd.DataFrame
     points: Outcome
     typicality: Outcome
@@ -120,7 +123,7 @@ class Findings:
 def _effects(fit: Fit, names: list[str], prob: float) -> Outcome:
     """The average marginal effects of the predictors ``names``, as one table for the report.
 
-    At most 12 are computed, and fewer on a large table. The outcome's notes name those left out.
+    At most 12 are computed, and fewer on a large table. ``attrs["left_out"]`` names the others.
     """
     spec = fit.model._spec
     most = MOST_EFFECTS
@@ -146,14 +149,14 @@ def _effects(fit: Fit, names: list[str], prob: float) -> Outcome:
         else:
             outcomes += [attempt(effect, [name], parameter) for name in own]
     notes = [text for one in outcomes for text in (one.reason, *one.notes) if text]
-    if len(names) > most:
-        notes.append(f"For {listing(names[most:], 5)}, call fit.effects(name).")
+    left_out = f"For {listing(names[most:], 5)}, call fit.effects(name)." if names[most:] else ""
     notes = list(dict.fromkeys(notes))
     if tables := [one.value for one in outcomes if one]:
         table = pd.concat(tables)
         table.attrs["estimand"] = " ".join(dict.fromkeys(t.attrs["estimand"] for t in tables))
+        table.attrs["left_out"] = left_out
         return Outcome(table, notes=tuple(notes))
-    return Outcome(reason=" ".join(notes))
+    return Outcome(reason=" ".join([*notes, left_out]).strip())
 
 
 def _evidence(fit: Fit) -> Outcome:
@@ -217,6 +220,13 @@ def gather(
             f"The predictive checks cannot be made as asked: {training_checks.reason}"
         )
     predictors = [name for name in model.predictors if name not in model.groups]
+    sizes = Outcome()
+    if len(predictors) > 1:
+        sizes = attempt(
+            importance.of_columns, fit._posterior, test if model.n_rows is None else None
+        )
+    if sizes:
+        predictors.sort(key=lambda name: -sizes.value.get(name, -1))
     on_dask = model.n_rows is not None and not model.in_memory
     # The ELBO's gap needs the evidence, and would compute it after all.
     bounded = fit.method in ("laplace", "vi") and fit._posterior.diagnostics.computed
@@ -229,6 +239,7 @@ def gather(
         test=test,
         prob=prob,
         predictors=predictors,
+        ranked=bool(sizes),
         summary=summary,
         points=attempt(fit.point_estimates),
         typicality=attempt(fit.typicality),

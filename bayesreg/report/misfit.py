@@ -10,6 +10,7 @@ import pandas as pd
 from bayesreg.report import naming
 from bayesreg.report.blocks import number, percent
 from bayesreg.report.findings import Findings
+from bayesreg.report.prose import with_code
 
 # Of the statistics that the user asked for, all together.
 FALSE_ALARMS = 0.05
@@ -94,7 +95,7 @@ def failures(findings: Findings) -> list[Failure]:
         attrs = table.attrs
         for label, check in zip(table.index, attrs["failed"], strict=False):
             words = start + attrs["findings"][label]
-            remedy = attrs["remedies"][label]
+            remedy = with_code(attrs["remedies"][label], attrs["formulas"][label])
             found.append(Failure(rows, label, words, remedy, check["blames_rows"]))
     for rows, table in simulations(findings).items():
         for key, check in table[failed(findings, table)].iterrows():

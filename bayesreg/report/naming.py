@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from bayesreg.report.prose import Code, Prose
+
 if TYPE_CHECKING:
     from bayesreg import Fit, Model
 
@@ -15,9 +17,18 @@ _METHODS = {
 }
 
 
-def title(model: Model) -> str:
-    """One line that names the model."""
-    return str(model).partition("\n")[0]
+def title(model: Model) -> Prose:
+    """One line that names the kind of model, and gives its formula."""
+    kind, colon, formula = str(model).partition("\n")[0].partition(" regression: ")
+    return Prose(kind + colon, Code(formula))
+
+
+def users_words(model: Model) -> set[str]:
+    """The user's own text that a message may name without quotes: columns, terms and levels."""
+    recipe = model._spec.recipe
+    factors = [factor for term in recipe.terms for factor in term.factors]
+    levels = (level for each in (*factors, *recipe.groups, model) for level in each.levels or ())
+    return {*map(str, [*model.columns, *model.parameters, *levels])}
 
 
 def method(fit: Fit) -> str:

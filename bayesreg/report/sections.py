@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from bayesreg.diagnostics.statistics import BY_FITTED
+from bayesreg.model.spec import Spec
 from bayesreg.plots.forests import link_note
 from bayesreg.report import misfit, naming, pictures, scoring
 from bayesreg.report.blocks import (
@@ -25,6 +26,7 @@ from bayesreg.report.blocks import (
     percent,
 )
 from bayesreg.report.findings import POINTS, RATIOS, Findings, Outcome
+from bayesreg.report.prose import Code, Prose, with_code
 
 if TYPE_CHECKING:
     from bayesreg import Fit
@@ -89,12 +91,24 @@ _DIGITS = {
 _table = partial(Table.of, names=_HEADINGS, digits=_DIGITS)
 
 
+def _prior(text: str) -> Prose:
+    """A prior's description, in which a call that names the distribution comes before any words."""
+    call, bracket, words = text.rpartition(")")
+    return Prose(Code(call + bracket), words)
+
+
 def model(fit: Fit) -> Section:
     """The section on the model: its equation, its rows and the priors as really used."""
-    priors = list(fit.model.priors.items())
+    priors = [(k, _prior(prior)) for k, prior in fit.model.priors.items()]
     if (hidden := len(priors) - MOST_ROWS) > 0:
-        priors[MOST_ROWS - 10 : -10] = [("...", f"{hidden:,} more, in model.priors")]
-    blocks = [Pairs("", fit.model.description), Pairs("Priors", priors)]
+        priors[MOST_ROWS - 10 : -10] = [("...", Prose(f"{hidden:,} more, in model.priors"))]
+    # The family's equation is followed by that of each linear predictor.
+    equations = 2 + len(fit.model._spec.recipe.auxiliary)
+    facts = [
+        (label, Code(text) if line < equations else text)
+        for line, (label, text) in enumerate(fit.model.description)
+    ]
+    blocks = [Pairs("", facts), Pairs("Priors", priors)]
     return Section("model", "Model and priors", "", blocks)
 
 
@@ -128,9 +142,16 @@ def _suggestions(outcome: Outcome) -> Iterator[Block]:
     yield Text(outcome.value.verdict)
     for rank, row in enumerate(outcome.value.itertuples(), 1):
         gain = f"{row.elpd_diff:,.1f} nats of leave-one-out score (se {row.se:,.1f})"
-        lines = [("gain", gain), ("reason", row.reason), ("call", row.call)]
-        yield Pairs(f"{rank}. {row.formula} ({row.family})", lines)
+        lines = [("gain", gain), ("reason", row.reason), ("call", Code(row.call))]
+        yield Pairs(Prose(f"{rank}. ", Code(row.formula), f" ({row.family})"), lines)
     yield from cautions(outcome.notes)
+
+
+def _with_categories_named(table: pd.DataFrame, spec: Spec) -> pd.DataFrame:
+    """Label effects on a level of the response "y = level", which a contrast's levels are not."""
+    if table.index.nlevels == 1:
+        return table
+    return table.rename(lambda level: f"{spec.recipe.response.text} = {level}", level=-1)
 
 
 def _effects(findings: Findings) -> Iterator[Block]:
@@ -140,9 +161,12 @@ def _effects(findings: Findings) -> Iterator[Block]:
     heading = findings.spec.response.effects_heading.format(outcome=recipe.response.text + event)
     for name, caption in ({"effects": heading} | RATIOS).items():
         if outcome := getattr(findings, name):
-            yield _table(caption, _with_bounds(outcome.value, findings.prob), by="sd")
+            table = _with_categories_named(outcome.value, findings.spec)
+            yield _table(caption, _with_bounds(table, findings.prob), by="sd")
             if "estimand" in outcome.value.attrs:
                 yield Text(outcome.value.attrs["estimand"])
+            if left_out := outcome.value.attrs.get("left_out"):
+                yield Text(left_out, "absent")
         yield from _remarks(outcome, caption)
 
 
@@ -188,7 +212,12 @@ def _misfit(outcome: Outcome, caption: str) -> Iterator[Block]:
         return
     table = outcome.value
     yield _table(caption, table[["statistic", "p_value"]], marked=~table["ok"])
-    if lines := [*table["advice"][~table["ok"]].items(), *table.attrs["remarks"].items()]:
+    lines = [
+        (label, with_code(advice, table.attrs["formulas"][label]))
+        for label, advice in table["advice"][~table["ok"]].items()
+    ]
+    lines += [(label, Prose(remark)) for label, remark in table.attrs["remarks"].items()]
+    if lines:
         yield Pairs("", lines[:MOST_ROWS])
     yield from cautions(outcome.notes)
     for note in table.attrs["notes"]:
@@ -265,6 +294,11 @@ def of(findings: Findings, plots: bool) -> Iterator[Section]:
         f"An average effect is the change in the expected response per unit of a predictor, or "
         f"between two levels; it is an association, and need not be a cause. {meaning}"
     )
+    if findings.ranked:
+        guide += (
+            " The average effects and the plots start with the predictors that move the expected "
+            "response most, whatever their units."
+        )
     if findings.smooths:
         guide += " A smooth's average effect can hide a rise and a fall, so look at its curve."
         meaning += (
@@ -312,7 +346,7 @@ def closing(findings: Mapping[str, Findings], provenance: Sequence[tuple[str, st
     for name, one in findings.items():
         options = "".join(f", {key}={value!r}" for key, value in one.fit.options.items())
         lines.append(
-            (name if len(findings) > 1 else "fit", f"model.fit({one.fit.method!r}{options})")
+            (name if len(findings) > 1 else "fit", Code(f"model.fit({one.fit.method!r}{options})"))
         )
     installed = ", ".join(f"{name} {version}" for name, version in versions().items())
     lines.append(("report written with", installed))

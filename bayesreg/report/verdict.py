@@ -10,6 +10,7 @@ from bayesreg.base.problems import Kind
 from bayesreg.report import misfit, naming
 from bayesreg.report.blocks import number, percent, wrap
 from bayesreg.report.findings import Findings
+from bayesreg.report.prose import Code, Prose
 
 QUESTIONS = {
     "converged": "Did it converge?",
@@ -19,6 +20,8 @@ QUESTIONS = {
     "next": "What should be done?",
 }
 _MOST_LISTED = 5
+# A row that moves a parameter by this many sds is named in the verdict.
+_LARGE_SHIFT = 1.0
 
 
 @dataclass(frozen=True)
@@ -163,20 +166,34 @@ def _about_priors(findings: Findings) -> list[str]:
 
 
 def _steps(findings: Findings) -> Iterator[str]:
-    """Yield the report's advice on what to do next: survey design, misfit and influential rows."""
+    """Yield the report's advice on what to do next: doubts about a design, and remedies."""
     yield from _problems(findings, "design")
     if findings.suggestions and not findings.suggestions.value.empty:
         best = findings.suggestions.value.iloc[0]
-        yield (
-            f"Of the remedies that were fitted, the best is {best.formula} with the {best.family} "
-            f"family, which gains {best.elpd_diff:,.1f} nats (se {best.se:,.1f}). See What to try."
+        yield Prose(
+            "Of the remedies that were fitted, the best is ",
+            Code(best.formula),
+            f" with the {best.family} family, which gains {best.elpd_diff:,.1f} nats (se "
+            f"{best.se:,.1f}). See What to try.",
         )
     yield from misfit.remedies(findings)
+
+
+def _about_scores(findings: Findings) -> Iterator[str]:
+    """Yield the cautions that concern only a predictive score, and leave the estimates standing."""
     if findings.loo and findings.loo.value.warning:
         yield (
-            "Look at the most influential rows, under Diagnostics. Single rows move this fit so "
-            "much that its leave-one-out score is unreliable."
+            "The leave-one-out score is unreliable, since its approximation fails for some rows. "
+            "The estimates and their intervals do not use that approximation. To compare models, "
+            "use fit.loo(refit=True) or fit.kfold()."
         )
+        rows = findings.influence.value
+        if rows is not None and (shifts := rows["shift"].abs().to_numpy()).max() >= _LARGE_SHIFT:
+            at = shifts.argmax()
+            yield (
+                f"Row {listing(rows.index[[at]])} has the most influence: it moves "
+                f"{rows['parameter'].iloc[at]!r} by about {shifts[at]:.1f} sd. See Diagnostics."
+            )
     yield from findings.test_score.notes
 
 
@@ -193,6 +210,7 @@ def of(findings: Findings) -> list[Answer]:
         return [first, second, Answer("next", "bad", reply, priors)]
     # The priors come first, since one that is too tight also causes misfit.
     steps = [*(priors or _about_priors(findings)), *_steps(findings)]
+    scores = list(_about_scores(findings))
     grade = "bad"
     if _problems(findings, "modes"):
         reply = "Settle which mode to believe, as advised above."
@@ -206,9 +224,12 @@ def of(findings: Findings) -> list[Answer]:
     elif steps:
         grade = "caution"
         reply = "Look into the following before relying on it."
+    elif scores:
+        grade = "good"
+        reply = "Nothing, for the estimates. Only a predictive score needs care."
     else:
         grade = "good"
         reply = "Nothing. These checks found no reason to change it."
         if findings.test is None and not findings.loo:
             steps = ["It has not been scored out of sample; pass held-out rows for that."]
-    return [first, second, Answer("next", grade, reply, steps)]
+    return [first, second, Answer("next", grade, reply, [*steps, *scores])]

@@ -89,6 +89,10 @@ def _table(adviser: Adviser) -> pd.DataFrame:
         ],
         "findings": dict(zip(labels, words, strict=False)),
         "remedies": dict(zip(labels, advice, strict=False)),
+        "formulas": {
+            label: printable(str(remedy.formula or ""))
+            for label, remedy in zip(labels, remedies, strict=False)
+        },
         "remarks": {printable(f.label): printable(text) for f in shown if (text := _remark(f))},
         "slight": [printable(f.label) for f in passed if f.significant and not f.large],
         "blind": [f.label for f in shown if f.blind and (f.failed or not f.significant)],

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,7 @@ class Axis:
     """The state that Matplotlib's calls set. ``least`` and ``most`` are the extremes of the data.
 
     ``scale`` maps values to evenly spaced ones. Without ``named`` ticks, there are round numbers
-    with at most ``bins`` intervals between them.
+    with at most ``bins`` intervals between them. The ticks at the values ``bold`` are set so.
     """
 
     label: str = ""
@@ -32,6 +32,7 @@ class Axis:
     scale: Callable[[Any], Any] = np.asarray
     named: Ticks | None = None
     upright: bool = False
+    bold: set[float] = field(default_factory=set)
     bins: int | None = None
     integer: bool = False
     tick_length: float = 3.5
@@ -86,3 +87,16 @@ class Axis:
         if any(len(text) > _LONGEST for _, text in ticks):
             raise NotImplementedError("long numbers at the ticks")
         return ticks
+
+
+class TickLabel(NamedTuple):
+    """Stands for Matplotlib's Text of the tick ``at`` some value of an ``axis``."""
+
+    axis: Axis
+    at: float
+
+    def set_fontweight(self, weight: str) -> None:
+        """Set it in bold, which is the only other weight."""
+        if weight != "bold":
+            raise NotImplementedError(f"the weight {weight!r}")
+        self.axis.bold.add(self.at)

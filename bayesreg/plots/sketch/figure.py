@@ -5,7 +5,7 @@ All lengths are in points, and y runs downwards.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,7 +38,10 @@ def _margins(panel: Panel, across: Ticks, up: Ticks) -> Box:
     """The room that a panel's title, labels, notes and ticks, ``across`` and ``up``, take."""
     measure = text.width if panel.x.upright else text.height
     below = max((measure(name) for _, name in across), default=0.0)
-    beside = max((text.width(name) for _, name in up), default=0.0)
+    beside = max(
+        (text.width(name) * (text.BOLD if at in panel.y.bold else 1) for at, name in up),
+        default=0.0,
+    )
     # A label at either end of the horizontal axis sticks out by half its width.
     ends = [] if panel.x.named else across[:1] + across[-1:]
     overhang = max((text.width(name) / 2 for _, name in ends), default=_PAD)
@@ -83,10 +86,12 @@ def _panel(panel: Panel, box: Box, own: Box, across: Ticks, up: Ticks) -> Iterat
             yield text.write(label, x, under + _PAD, anchor="end", upright=True)
         else:
             yield text.write(label, x, under + _PAD / 2 + text.height(label) / 2)
-    for y, (_, label) in zip(ys, up, strict=True):
-        yield text.write(label, before - _PAD, y, anchor="end")
+    for y, (at, label) in zip(ys, up, strict=True):
+        yield text.write(label, before - _PAD, y, anchor="end", bold=at in panel.y.bold)
     for note in panel.notes:
-        yield text.write(note.text, right + note.offset, float(place(0, note.y)[1]), anchor="end")
+        x = right + note.offset
+        y = float(place(0, note.y)[1])
+        yield text.write(note.text, x, y, anchor="end", colour=note.colour, bold=note.bold)
     middle = (left + right) / 2
     half = LEADING * MEDIUM / 2
     yield text.write(panel.heading, middle, top - own.top / 2, MEDIUM)
@@ -95,10 +100,20 @@ def _panel(panel: Panel, box: Box, own: Box, across: Ticks, up: Ticks) -> Iterat
     yield text.write(panel.y.label, side, (top + bottom) / 2, MEDIUM, upright=True)
 
 
-def _edges(start: float, end: float, before: np.ndarray, after: np.ndarray) -> np.ndarray:
-    """The two edges of each of a line of equal panels, which have margins before and after them."""
-    size = (end - start - before.sum() - after.sum()) / len(before)
-    if size < 5 * SMALL:
+def _edges(
+    start: float,
+    end: float,
+    before: np.ndarray,
+    after: np.ndarray,
+    sizes: Sequence[float] | None = None,
+) -> np.ndarray:
+    """The two edges of each of a line of panels, which have margins before and after them.
+
+    The panels share what is left in proportion to their ``sizes``, by default equally.
+    """
+    shares = np.ones(len(before)) if sizes is None else np.asarray(sizes)
+    size = (end - start - before.sum() - after.sum()) * shares / shares.sum()
+    if size.min() < (5 if sizes is None else 1) * SMALL:
         raise NotImplementedError("labels that leave no room for the panels")
     ends = start + np.cumsum(before + size + after) - after
     return np.column_stack([ends - size, ends])
@@ -107,13 +122,21 @@ def _edges(start: float, end: float, before: np.ndarray, after: np.ndarray) -> n
 class Sketch:
     """A figure of ``size`` inches, with ``count`` panels in ``columns``.
 
+    The rows of panels have ``heights`` in proportion to those given, or else equal ones.
     ``key`` maps each text of the legend to its style; one with ``alpha`` is a band.
     """
 
-    def __init__(self, size: tuple[float, float], count: int, columns: int) -> None:
+    def __init__(
+        self,
+        size: tuple[float, float],
+        count: int,
+        columns: int,
+        heights: Sequence[float] | None = None,
+    ) -> None:
         """Start with empty panels, and no legend or caption."""
         self.size = size
         self.columns = columns
+        self.heights = heights
         self.axes = [Panel(self) for _ in range(count)]
         self.key: dict[str, dict[str, Any]] = {}
         self.key_title = ""
@@ -166,7 +189,7 @@ class Sketch:
         absent = [Box(0, 0, 0, 0)] * (rows * self.columns - len(margins))
         grid = np.reshape(margins + absent, (rows, self.columns, 4))
         across = _edges(0, width, grid[..., 0].max(axis=0), grid[..., 2].max(axis=0))
-        down = _edges(top, bottom, grid[..., 1].max(axis=1), grid[..., 3].max(axis=1))
+        down = _edges(top, bottom, grid[..., 1].max(axis=1), grid[..., 3].max(axis=1), self.heights)
         parts = [legend, text.write(self.caption, width / 2, (bottom + height) / 2, colour="#444")]
         for k, panel in enumerate(self.axes):
             row, column = divmod(k, self.columns)

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesreg.plots.sketch.axis import Axis
-from bayesreg.plots.sketch.pen import Pen
+from bayesreg.plots.sketch.axis import Axis, TickLabel
+from bayesreg.plots.sketch.pen import Pen, hex_code
 
 # These stand for Matplotlib's transforms in which one coordinate is a share of the panel.
 Y_SHARE = "y is a share"
@@ -38,6 +38,8 @@ class Note(NamedTuple):
     text: str
     y: float
     offset: float
+    colour: str
+    bold: bool
 
 
 def _pairs(first: Any, second: Any, count: int) -> np.ndarray:
@@ -83,10 +85,21 @@ class Panel:
             along = x[0] if x else np.arange(len(column))
             self._add(Pen.line, along, column, dict(options), color=colour, **_FORMATS[form])
 
-    def scatter(self, x: Any, y: Any, area: float, **options: Any) -> None:
-        """Draw markers, all of one ``area``."""
-        size = float(area) ** 0.5
-        self._add(Pen.line, x, y, options, linestyle="", marker="o", markersize=size, zorder=1)
+    def scatter(self, x: Any, y: Any, area: Any, **options: Any) -> None:
+        """Draw markers, with one ``area`` for all or one for each."""
+        style = {"linestyle": "", "marker": "o", "zorder": 1}
+        # Markers of one size, to a tenth of a point, are written together.
+        sizes = np.broadcast_to(np.sqrt(area).round(1).clip(0.1), len(x))
+        for size in np.unique(sizes):
+            own = sizes == size
+            self._add(
+                Pen.line,
+                np.asarray(x)[own],
+                np.asarray(y)[own],
+                dict(options),
+                markersize=size,
+                **style,
+            )
 
     def vlines(self, x: Any, low: Any, high: Any, color: Any = "C0", **options: Any) -> None:
         """Draw vertical segments."""
@@ -102,6 +115,10 @@ class Panel:
         """Shade the band between two curves."""
         outline = np.append(x, np.flip(x)), np.append(low, np.flip(high))
         self._add(Pen.area, *outline, options, zorder=1)
+
+    def fill(self, x: Any, y: Any, **options: Any) -> None:
+        """Shade a polygon."""
+        self._add(Pen.area, x, y, options, zorder=1)
 
     def axvspan(self, low: float, high: float, **options: Any) -> None:
         """Shade the panel's whole height between two values."""
@@ -119,9 +136,11 @@ class Panel:
         """Write a small text in a column to the right of the panel, as a forest plot does."""
         beside = {"xycoords": X_SHARE, "textcoords": "offset points", "annotation_clip": False}
         aligned = {"ha": "right", "va": "center", "size": "small"}
+        colour = hex_code(options.pop("color", "black"))
+        weight = options.pop("weight", "normal")
         if options != beside | aligned or at[0] != 1 or offset[1]:
             raise NotImplementedError("a text inside the panel")
-        self.notes.append(Note(text, at[1], offset[0]))
+        self.notes.append(Note(text, at[1], offset[0], colour, weight == "bold"))
 
     def get_xaxis_transform(self) -> str:
         """The ``transform`` of points whose y is a share of the panel's height."""
@@ -184,6 +203,10 @@ class Panel:
         if len(at) != len(texts):
             raise NotImplementedError("ticks without names")
         self.y.named = list(zip(at, texts, strict=True))
+
+    def get_yticklabels(self) -> list[TickLabel]:
+        """An object for each named tick of the vertical axis, through which to make it bold."""
+        return [TickLabel(self.y, at) for at, _ in self.y.named or ()]
 
     def locator_params(self, axis: str, nbins: int | None = None, integer: bool = False) -> None:
         """Ask for few ticks, or whole numbers, on the "x" or "y" ``axis``."""

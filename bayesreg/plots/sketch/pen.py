@@ -34,7 +34,7 @@ _SHAPES = {
 }
 
 
-def _colour(value: Any) -> str:
+def hex_code(value: Any) -> str:
     """The hex code of a Matplotlib colour: a name, a grey such as "0.3", or red, green and blue."""
     if isinstance(value, str):
         if value in _COLOURS:
@@ -85,7 +85,7 @@ class Pen:
             return ""
         dashes = ",".join(f"{self.linewidth * each:.2f}" for each in _DASHES[self.linestyle])
         return (
-            f'<path d="{path}" fill="none" stroke="{_colour(self.color)}" '
+            f'<path d="{path}" fill="none" stroke="{hex_code(self.color)}" '
             f'stroke-opacity="{self.alpha:.3g}" stroke-width="{self.linewidth}" '
             f'stroke-dasharray="{dashes or "none"}" stroke-linejoin="{self.solid_joinstyle}"/>'
         )
@@ -105,8 +105,8 @@ class Pen:
         rim = self.color if self.markeredgecolor is None else self.markeredgecolor
         shown = self.markevery or np.isfinite(x + y)
         return (
-            f'<g fill="{_colour(self.color)}" fill-opacity="{self.alpha:.3g}" '
-            f'stroke="{_colour(rim)}" stroke-opacity="{self.alpha:.3g}" stroke-width="{edge:.2f}">'
+            f'<g fill="{hex_code(self.color)}" fill-opacity="{self.alpha:.3g}" '
+            f'stroke="{hex_code(rim)}" stroke-opacity="{self.alpha:.3g}" stroke-width="{edge:.2f}">'
             f"{_repeated(each, x[shown], y[shown])}</g>"
         )
 
@@ -125,6 +125,6 @@ class Pen:
         if self.linewidth:
             raise NotImplementedError("an area's outline")
         return (
-            f'<polygon points="{_repeated("%.1f,%.1f ", x, y)}" fill="{_colour(self.color)}" '
+            f'<polygon points="{_repeated("%.1f,%.1f ", x, y)}" fill="{hex_code(self.color)}" '
             f'fill-opacity="{self.alpha:.3g}"/>'
         )

@@ -12,6 +12,8 @@ FONTS = "DejaVu Sans,Verdana,sans-serif"
 SMALL = 8.33
 MEDIUM = 10.0
 LEADING = 1.2
+# How much wider bold text is.
+BOLD = 1.15
 _EMS = dict.fromkeys(" .,:;!|'()[]-fijlrt", 0.38) | dict.fromkeys("mwMW%@…−±=<>~+", 0.9)
 
 
@@ -41,6 +43,7 @@ def write(
     *,
     upright: bool = False,
     colour: str = "#000",
+    bold: bool = False,
 ) -> str:
     """SVG for a text whose "start", "middle" or "end" is at (x, y), halfway down its lines.
 
@@ -53,8 +56,9 @@ def write(
         raise NotImplementedError("a character that XML may not allow")
     first = y + size * (0.35 - LEADING * (len(lines) - 1) / 2)
     turn = f' transform="rotate(-90 {x:.1f} {y:.1f})"' if upright else ""
+    weight = ' font-weight="bold"' if bold else ""
     return "".join(
         f'<text x="{x:.1f}" y="{first + k * LEADING * size:.1f}" font-size="{size}" '
-        f'text-anchor="{anchor}" fill="{colour}"{turn}>{html.escape(line)}</text>'
+        f'text-anchor="{anchor}" fill="{colour}"{weight}{turn}>{html.escape(line)}</text>'
         for k, line in enumerate(lines)
     )
