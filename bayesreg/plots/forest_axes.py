@@ -9,7 +9,7 @@ import numpy as np
 
 from bayesreg.data.rows import MU
 from bayesreg.model.spec import Spec
-from bayesreg.model.terms import Monotone
+from bayesreg.model.terms import Fixed, Monotone, Term
 
 # A row's term, and then the parts of its name.
 type Key = tuple[str, ...]
@@ -34,6 +34,13 @@ class Place(NamedTuple):
     apart: str = ""
 
 
+def _place(term: Term, name: str) -> Place:
+    """The place of a term's slopes. Those of a categorical response's levels stand together."""
+    if term.category is None:
+        return Place(name, term.parameter)
+    return Place(name.removeprefix(term.prefix), MU)
+
+
 def slopes(spec: Spec) -> dict[int, Place]:
     """The slopes of every formula, by their positions in a draw.
 
@@ -41,20 +48,17 @@ def slopes(spec: Spec) -> dict[int, Place]:
     parameters, so those are included too, and stand apart.
     """
     layout = spec.layout
-    found = {}
-    for parameter, design in spec.recipe.designs.items():
-        for term, columns in design.terms.items():
-            intercept = design.intercept and columns == [0]
-            if not intercept or parameter in layout.inner:
-                place = Place(term, parameter, term if intercept else "")
-                found |= dict.fromkeys(layout.coefficients(parameter)[columns].tolist(), place)
-    for own in spec.recipe.terms_of(Monotone).values():
-        found[layout.labels.index(own.label)] = Place(own.label, own.parameter)
-    # The formulas of a categorical response's levels all give log odds.
-    return {
-        index: place._replace(formula=MU) if place.formula in spec.family.by_level else place
-        for index, place in found.items()
-    }
+    found: dict[int, Place] = {}
+    for fixed in spec.recipe.terms_of(Fixed).values():
+        positions = layout.coefficients(fixed.parameter)
+        for name, columns in fixed.design.terms.items():
+            intercept = fixed.design.intercept and columns == [0]
+            if not intercept or fixed.parameter in layout.inner:
+                place = _place(fixed, name)._replace(apart=name if intercept else "")
+                found |= dict.fromkeys(positions[columns].tolist(), place)
+    for monotone in spec.recipe.terms_of(Monotone).values():
+        found[layout.labels.index(monotone.label)] = _place(monotone, monotone.label)
+    return found
 
 
 def intercepts_and_scales(spec: Spec) -> dict[int, Place]:

@@ -287,7 +287,7 @@ def _axis_label(fits: Fits, formula: str, standardized: bool) -> tuple[str, str]
 def _default_forest(
     fits: Fits, places: dict[Any, dict[int, Place]], prob: float, standardized: bool, sort: bool
 ) -> Figure:
-    """Plot the parameters that each fit has ``places`` for, on as many axes as their scales need."""
+    """Plot the parameters in each fit's ``places``, on as many axes as their scales need."""
     terms = {label: {k: place.term for k, place in own.items()} for label, own in places.items()}
     tables, units = _parameter_tables(fits, terms, prob, standardized, named=False)
     rows, cut = _clearest_rows(_rows(tables, []), _room(tables))
@@ -362,6 +362,8 @@ def coefficients(
     rows = _rows(tables, names)
     rows, cut = _first_rows(_largest_first(rows) if sort else rows, _room(tables))
     axis, caution = _axis_label({k: fits[k] for k in fits if tables[k]}, MU, standardized)
+    if None in fits and not set(fits[None].spec.layout.indices("coef")).issuperset(chosen[None]):
+        axis = "standardised value" if standardized else ""
     own_scales = "The family's further parameters, and their coefficients, have their own scales."
     return _side_by_side(
         tables,

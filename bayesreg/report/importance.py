@@ -42,5 +42,5 @@ def of_columns(posterior: Posterior, data: Any = None) -> dict[str, float]:
             change = (
                 predict(averager.rows_with(name, averager.frame[name].array[shuffle])) - observed
             )
-            found[name] = float(np.sqrt(np.nanmean(change**2) / 2))
+            found[name] = float(np.sqrt(np.mean(np.nan_to_num(change) ** 2) / 2))
     return found

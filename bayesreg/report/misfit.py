@@ -95,7 +95,7 @@ def failures(findings: Findings) -> list[Failure]:
         attrs = table.attrs
         for label, check in zip(table.index, attrs["failed"], strict=False):
             words = start + attrs["findings"][label]
-            remedy = with_code(attrs["remedies"][label], attrs["formulas"][label])
+            remedy: str = with_code(attrs["remedies"][label], attrs["formulas"][label])
             found.append(Failure(rows, label, words, remedy, check["blames_rows"]))
     for rows, table in simulations(findings).items():
         for key, check in table[failed(findings, table)].iterrows():

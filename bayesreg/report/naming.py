@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from bayesreg.report.prose import Code, Prose
@@ -27,8 +28,8 @@ def users_words(model: Model) -> set[str]:
     """The user's own text that a message may name without quotes: columns, terms and levels."""
     recipe = model._spec.recipe
     factors = [factor for term in recipe.terms for factor in term.factors]
-    levels = (level for each in (*factors, *recipe.groups, model) for level in each.levels or ())
-    return {*map(str, [*model.columns, *model.parameters, *levels])}
+    levels = [model.levels, *(f.levels for f in factors), *(g.levels for g in recipe.groups)]
+    return {*map(str, chain(model.columns, model.parameters, *filter(None, levels)))}
 
 
 def method(fit: Fit) -> str:

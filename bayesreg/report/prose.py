@@ -1,8 +1,8 @@
 """Sentences that hold code. They are plain text in a terminal or in JSON, and marked up in a page.
 
 A formula, a prior or a call that the report puts in a sentence arrives as `Code`. Messages from the
-rest of the library arrive as finished text, and spell their code in two fixed forms: a call, such as
-``fit.plot.trace()``, and a keyword argument, such as ``method='nuts'``.
+rest of the library arrive as finished text, and spell their code in two fixed forms: a call,
+such as ``fit.plot.trace()``, and a keyword argument, such as ``method='nuts'``.
 """
 
 from __future__ import annotations

@@ -191,7 +191,7 @@ def _about_scores(findings: Findings) -> Iterator[str]:
         if rows is not None and (shifts := rows["shift"].abs().to_numpy()).max() >= _LARGE_SHIFT:
             at = shifts.argmax()
             yield (
-                f"Row {listing(rows.index[[at]])} has the most influence: it moves "
+                f"Leaving out row {listing(rows.index[[at]])} would move "
                 f"{rows['parameter'].iloc[at]!r} by about {shifts[at]:.1f} sd. See Diagnostics."
             )
     yield from findings.test_score.notes

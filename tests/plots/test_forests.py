@@ -56,11 +56,11 @@ def links(anes):
 def test_each_fit_has_its_own_coefficients_in_its_own_colour(fits):
     figure = br.forest(fits, prob=0.5)
     for name, found in read(figure).items():
-        table = fits[name].summary(prob=0.5).drop("sigma")
+        table = fits[name].summary(prob=0.5).drop(["Intercept", "sigma"])
         assert set(found) == set(table.index)
         assert_draws(found, table.loc[list(found)])
-    assert ticks(figure.axes[0]) == ["Intercept", "x", "z", "h[T.v]", "x:h[T.v]"]
-    assert caption(figure) == "Posterior means with 50% intervals."
+    assert ticks(figure.axes[0]) == ["x", "z", "h[T.v]", "x:h[T.v]"]
+    assert caption(figure) == "Posterior means with 50% intervals. Not shown: 'Intercept', 'sigma'."
     for text in figure.axes[0].texts:
         name, row = list(fits)[int(text.get_color()[1])], ticks(figure.axes[0])[round(text.xy[1])]
         numbers = [float(part.strip("[],")) for part in text.get_text().split()]
@@ -166,7 +166,74 @@ def test_braces_in_a_level_stay_text():
 
 def test_a_wide_model_says_what_it_leaves_out():
     fit = br.linear(*simulated.sparse(200, 0)).fit("exact", draws=50)
-    assert "Showing 50 of 101 rows" in caption(br.forest(dict.fromkeys("abc", fit)))
+    figure = br.forest(dict.fromkeys("abc", fit))
+    assert "Showing the 50 of 100 slopes that are furthest from zero" in caption(figure)
+    table = fit.summary().drop(["Intercept", "sigma"])
+    clearest = (table["mean"].abs() / (table.upper - table.lower)).nlargest(50).index
+    assert {name for ax in figure.axes for name in ticks(ax)} == set(clearest)
+    assert "Showing 60 of 100 rows" in caption(fit.plot.forest(table.index))
+
+
+def panels(figure):
+    return {tuple(ticks(ax)): ax.get_xlabel() for ax in figure.axes}
+
+
+@pytest.mark.parametrize(
+    ("family", "formula", "expected"),
+    [
+        ("ordinal", "y ~ x + z", [("x", "z")]),
+        ("categorical", "y ~ x", [("1~x", "2~x", "3~x")]),
+        ("gaussian", "y ~ x + z; sigma ~ z", [("x", "z"), ("sigma~z",)]),
+        ("gaussian", "y ~ x + mo(w) + (x | g)", [("x", "mo(w)")]),
+        ("gaussian", "y ~ 1", [("Intercept",), ("sigma",)]),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::bayesreg.errors.ConvergenceWarning")
+def test_only_slopes_of_one_formula_share_an_axis(family, formula, expected):
+    fit = br.glm(formula, simulated.table(family), family=family).fit(draws=50)
+    assert list(panels(fit.plot.forest())) == expected
+
+
+def test_no_slope_is_a_dot_at_zero_because_of_its_units():
+    rng = np.random.default_rng(0)
+    units = 1000.0 ** (np.arange(12) % 3)
+    x = rng.normal(size=(200, 12))
+    y = 5000 + x[:, :3].sum(axis=1) + rng.normal(size=200)
+    fit = br.linear(x * units, y).fit("exact", draws=100)
+    figure = fit.plot.forest()
+    assert list(panels(figure)) == [tuple(f"x{k}" for k in range(j, 12, 3)) for j in range(3)]
+    for ax in figure.axes:
+        ends = np.array(drawn(ax, "interval")[0].get_segments())[..., 0]
+        np.testing.assert_allclose(ends, fit.summary().loc[ticks(ax), ["lower", "upper"]])
+        assert np.ptp(ends, axis=1).min() > 0.1 * np.ptp(ax.get_xlim())
+    assert "standardized=True" in caption(figure)
+    # In common units, a slope that is known to be near zero is rightly a dot there.
+    assert len(br.linear(x, y + 100 * x[:, 0]).fit("exact", draws=100).plot.forest().axes) == 1
+
+
+def test_standardised_slopes_are_scaled_by_the_sds_of_x_and_y(data):
+    table = data.assign(x=1000 * data.x)
+    fit = br.linear("y ~ x + z", table).fit("exact", draws=100)
+    factors = table[["x", "z"]].std() / table.y.std()
+    expected = fit.summary().loc[["x", "z"], ENDS].mul(factors, axis=0)
+    for figure in (fit.plot.forest(standardized=True), br.forest({"a": fit}, standardized=True)):
+        assert_draws(*read(figure).values(), expected)
+        assert "in standard deviations" in caption(figure)
+        assert figure.axes[0].get_xlabel() == "standardised coefficient: y"
+    for sign in (1, -1):
+        figure = fit.plot.forest(["x", "z"][::sign], standardized=True, sort=True)
+        assert ticks(figure.axes[0]) == list(expected["mean"].abs().nlargest(2).index)
+
+
+def test_effects_are_drawn_in_pairs_with_their_estimand_and_rope(data):
+    fit = br.linear("y ~ g", data).fit("exact", draws=100)
+    options = {"pairs": "sequential", "interval": "hdi", "rope": (-0.1, 0.2)}
+    table = fit.effects("g", **options)
+    for figure in fit.plot.effects("g", **options), br.forest({"a": fit}, effects=True, **options):
+        assert_draws(*read(figure).values(), table)
+        assert table.attrs["estimand"] in caption(figure)
+        assert "highest-density" in caption(figure)
+        assert {line.get_xdata()[0] for line in drawn(figure.axes[0], "rope")} == {-0.1, 0.2}
 
 
 @pytest.mark.parametrize(
@@ -183,6 +250,8 @@ def test_a_wide_model_says_what_it_leaves_out():
         (lambda f: br.forest(f, by="h"), "by= goes with effects=True"),
         (lambda f: br.forest(f, effects=True, weight="w"), "Did you mean 'weights'"),
         (lambda f: br.forest(f, effects=True, parameter="sigma"), "one number for all rows"),
+        (lambda f: br.forest(f, effects=True, standardized=True), "goes with coefficients"),
+        (lambda f: f["small"].plot.forest(standardized="yes"), "must be True or False"),
         (lambda f: br.forest(f, prob=90), "between 0 and 1"),
         (lambda f: f["small"].plot.effects("z"), "Unknown predictor column 'z'"),
     ],

@@ -24,7 +24,9 @@ def fit():
 
 
 def test_coefficients_are_labelled_with_their_own_links_and_not_the_familys(fit):
-    figure = br.forest({"fit": fit})
+    labels = [ax.get_xlabel().removeprefix("coefficient: ") for ax in fit.plot.forest().axes]
+    assert labels == ["lo", "rise", "rise", "log ED"]
+    figure = br.forest({"fit": fit}, fit.model.parameters)
     assert figure.axes[0].get_xlabel() == "coefficient: lo, rise, log ED"
     assert "family's" not in caption(figure)
     assert LOG_SCALE in caption(fit.plot.forest())

@@ -104,7 +104,8 @@ def test_trace_draws_each_chain_under_its_name(exact):
 
 @pytest.mark.parametrize("prob", [0.5, 0.95])
 def test_forest_draws_the_summary(exact, prob):
-    ax, summary = exact.plot.forest(prob=prob).axes[0], exact.summary(prob=prob)
+    summary = exact.summary(prob=prob)
+    (ax,) = exact.plot.forest(summary.index, prob=prob).axes
     found = bars(ax)
     names = dict(zip(ax.get_yticks(), ticks(ax), strict=True))
     assert [names[y] for y in found[:, 0, 1]] == list(summary.index)
@@ -344,9 +345,9 @@ def test_a_dask_table_is_subsampled_and_the_caption_says_so():
 
 def test_a_wide_model_says_what_it_leaves_out():
     plot = br.linear(*simulated.sparse(200, 0)).fit("exact", draws=50).plot
-    figure = plot.forest()
-    assert "Showing 60 of 102 parameters" in caption(figure)
-    assert ticks(figure.axes[0])[-1] == "sigma"
+    figure = plot.trace()
+    assert "Showing 40 of 102 parameters" in caption(figure)
+    assert figure.axes[-1].get_title() == "sigma"
     assert ticks(plot.forest(["x99", "x3"]).axes[0]) == ["x99", "x3"]
     assert plot.predictions("x99").axes[0].get_xlabel() == "x99"
 

@@ -6,7 +6,9 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 import simulated
+from artists import drawn
 from matplotlib.collections import LineCollection, PathCollection
+from matplotlib.patches import Polygon
 
 import bayesreg as br
 from bayesreg.plots import canvas
@@ -19,6 +21,8 @@ PLOTS = {
     "bernoulli": ["predictions x", "residuals", "residuals g", "ppc", "calibration"],
     "poisson": ["ppc"],
     "grouped": ["smooths", "group_effects"],
+    "studies": ["meta_analysis", "forest"],
+    "moderated": ["predictions x"],
 }
 
 
@@ -29,7 +33,12 @@ def fits():
         return br.glm("y ~ x + g", table, family=family).fit("laplace", draws=250)
 
     grouped = br.linear("y ~ s(x) + (1 | g)", simulated.table()).fit()
-    return {family: fitted(family) for family in list(PLOTS)[:3]} | {"grouped": grouped}
+    studies = simulated.table(n=20).assign(se=np.linspace(0.2, 1, 20), study=range(20))
+    return {family: fitted(family) for family in list(PLOTS)[:3]} | {
+        "grouped": grouped,
+        "studies": br.linear("y ~ 1 + (1 | study)", studies, sigma="se").fit(),
+        "moderated": br.linear("y ~ x", studies, sigma="se").fit("exact", draws=100),
+    }
 
 
 def elements(sketch, tag):
@@ -39,7 +48,7 @@ def elements(sketch, tag):
 def points(ax):
     """The distinct points of all that Matplotlib draws in a panel."""
     parts = [line.get_xydata() for line in ax.lines]
-    parts += [patch.get_bbox().corners() for patch in ax.patches]
+    parts += [p.get_xy() if isinstance(p, Polygon) else p.get_bbox().corners() for p in ax.patches]
     for each in ax.collections:
         if isinstance(each, PathCollection):
             parts.append(each.get_offsets())
@@ -73,6 +82,16 @@ def test_a_sketch_has_the_points_limits_and_words_of_the_figure(fits, family, ca
                 texts += [label.get_text() for label in axis.get_ticklabels()]
     lines = {line.replace(r"\$", "$") for text in texts for line in text.splitlines()}
     assert lines <= {each.text for each in elements(sketch, "text")}
+
+
+def test_a_meta_regression_sizes_its_points_by_precision(fits):
+    fit = fits["moderated"]
+    precision = np.linspace(0.2, 1, 20) ** -2
+    (dots,) = drawn(fit.plot.predictions("x").axes[0], "data")
+    np.testing.assert_allclose(dots.get_sizes() / dots.get_sizes()[0], precision / precision[0])
+    with canvas.sketching(True):
+        radii = [float(each.get("r")) for each in elements(fit.plot.predictions("x"), "circle")]
+    np.testing.assert_allclose(sorted(radii), np.sort(dots.get_sizes()) ** 0.5 / 2, atol=0.03)
 
 
 @pytest.mark.parametrize("inverted", [False, True])

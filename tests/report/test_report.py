@@ -1,4 +1,5 @@
 import base64
+import html
 import io
 import re
 import string
@@ -21,7 +22,7 @@ from bayesreg.base import problems
 from bayesreg.base.problems import Problem
 from bayesreg.model import families
 from bayesreg.plots import canvas
-from bayesreg.report import document, findings, pictures, rendering
+from bayesreg.report import document, findings, importance, pictures, prose, rendering
 from bayesreg.report.blocks import Table, number
 from bayesreg.report.verdict import of as verdict_of
 
@@ -45,7 +46,8 @@ class Page(HTMLParser):
         super().__init__()
         self.tags, self.text, self.rows = [], {}, {}
         self.section = self.cells = None
-        self.feed(html.decode())
+        # Code runs on with the words around it.
+        self.feed(re.sub("</?code>", "", html.decode()))
 
     def handle_starttag(self, tag, attrs):
         self.tags.append((tag, dict(attrs)))
@@ -190,6 +192,101 @@ def test_names_levels_and_titles_stay_text(table):
     assert "<u>{{7*7}} = <b>x</b>" in page.text["model"]
     assert "[T.=1+1]" in page.text["estimates"]
     assert "<s>" in page.text["diagnostics"]
+
+
+def codes(page):
+    return [html.unescape(code) for code in re.findall("<code>(.*?)</code>", page.decode())]
+
+
+def test_formulas_priors_and_remedies_are_code_and_users_words_are_not(table):
+    data = table.assign(y=table.y + table.x**2 / 3, g=np.where(table.z > 0, "fit.loo()", "k=1"))
+    fit = br.linear("y ~ `draws=4` + g", data.rename(columns={"x": "draws=4"})).fit("exact")
+    page = document.assemble({"fit": findings.gather(fit, None)}, "See fit.plot()").html()
+    found = codes(page)
+    assert {"y ~ `draws=4` + g", "y ~ Normal(mu, sigma)", "y ~ g + s(`draws=4`)"} <= set(found)
+    assert any(code.startswith("model.fit('exact'") for code in found)
+    assert b"The response bends along draws=4" in page
+    assert not {"draws=4", "fit.loo()", "k=1", "fit.plot()"} & set(found)
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        ["Raise ", "draws=", " and ", "tune=", ", and look at ", "fit.plot.trace()", "."],
+        ["The slopes' prior is tight: use ", "priors={'a)': br.Prior('Flat')}", " or not."],
+        ["Use ", "method='nuts'", " (NUTS), or ", "resample=True", " and ", "kfold()", "."],
+        ["Set ", "data = data.sort_values(['t']).iloc[::3]", " and try"],
+        ["It does not fit. The model. Of 'fit.loo()' and 'a=1', with g = 2, in s(x)."],
+    ],
+)
+def test_a_message_is_split_at_its_calls_and_arguments(parts):
+    pieces = prose.pieces("".join(parts), ())
+    assert pieces == parts
+    assert [piece for piece in pieces if isinstance(piece, prose.Code)] == parts[1::2]
+
+
+def test_every_interval_follows_prob_and_no_verdict_does(fit, table, page, tmp_path):
+    written = fit.report(tmp_path / "a.html", test=table[150:], prob=0.5).read_bytes()
+    half = Page(written)
+    images = [attrs["src"].partition(",")[2] for tag, attrs in half.tags if tag == "img"]
+    words = " ".join([*half.text.values(), *(base64.b64decode(each).decode() for each in images)])
+    assert not re.search(r"\b(90|95|5)%", words)
+    assert "its 50% intervals hold" in half.text["verdict"]
+    assert half.rows["effects"][0] == ["effect", "mean", "sd", "25%", "75%"]
+    for section, numbers in (
+        ("effects", fit.effects(prob=0.5)),
+        ("estimates", fit.summary(prob=0.5)),
+    ):
+        assert half.row(section, "x")[:4] == pytest.approx(numbers.loc["x"][:4], abs=1e-4)
+    assert [a for tag, a in half.tags if "answer" in a.get("class", "")] == [
+        a for tag, a in page.tags if "answer" in a.get("class", "")
+    ]
+
+
+@pytest.mark.parametrize("prob", [95, 0, "0.9", None, np.nan])
+def test_a_bad_prob_is_refused_before_any_work(fit, tmp_path, monkeypatch, prob):
+    monkeypatch.delattr(findings, "gather")
+    with pytest.raises(br.BayesRegError, match="prob must be between 0 and 1"):
+        fit.report(tmp_path / "a.html", prob=prob)
+
+
+def test_importance_is_the_sd_of_what_a_column_adds(table):
+    data = table.assign(y=table.y + (table.g == "a") + table.x**2, z=1e6 + 1000 * table.z)
+    fit = br.linear("y ~ x + I(x**2) + z + g", data).fit("exact", draws=100)
+    for name, size in importance.of_columns(fit._posterior).items():
+        others = {column: data[column].iloc[0] for column in {"x", "z", "g"} - {name}}
+        # The error is that of a correlation in one shuffle of 2,000 rows, 0.022, halved by a root.
+        assert size == pytest.approx(fit.predict(data.assign(**others))["mean"].std(), rel=0.05)
+
+
+def test_the_largest_effects_come_first_and_a_factor_is_among_the_plots(monkeypatch):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(300, 14))
+    data = pd.DataFrame(x * 3.0 ** np.arange(14)).add_prefix("x")
+    data = data.assign(g=rng.choice(["a", "b"], 300), y=x @ 1.5 ** np.arange(14) + x[:, 0] ** 3)
+    fit = br.linear("y ~ g + " + " + ".join(data.columns[:14]), data).fit("exact", draws=100)
+    found = findings.gather(fit, None)
+    largest = [f"x{k}" for k in range(13, 8, -1)]
+    assert list(found.effects.value.index[:5]) == largest
+    monkeypatch.setattr(pictures, "draw", lambda name, *args, **options: name)
+    drawn = [name.split("-")[-1] for name in pictures.effects(found) if isinstance(name, str)]
+    assert drawn == [*largest, "g"]
+
+
+def test_an_unreliable_leave_one_out_score_casts_no_doubt_on_the_estimates(table):
+    # A level's only row cannot be predicted without itself.
+    fit = br.linear("y ~ x + z + h", table.assign(h=table.index == 7)).fit("exact")
+    with pytest.warns(br.ApproximationWarning, match="Pareto k"):
+        fit.loo()
+    page, verdict = assembled(fit)
+    assert [answer.grade for answer in verdict.values()] == ["good"] * 3
+    assert verdict["next"].reply.startswith("Nothing, for the estimates")
+    assert "leave-one-out score is unreliable" in page.text["verdict"]
+
+
+def test_a_row_that_moves_an_estimate_far_is_named(table):
+    fit = br.linear("y ~ x + z", table.assign(y=table.y + 10 * (table.index == 7))).fit("exact")
+    assert "Leaving out row 7 would move 'sigma'" in assembled(fit)[0].text["verdict"]
 
 
 def test_the_reports_leave_one_out_score_is_that_of_the_fit(table):
