@@ -72,8 +72,8 @@ def effects(findings: Findings) -> Iterator[Block]:
     caption = f"Predictions along {{}}, over the {words} rows."
     if len(findings.predictors) > 1:
         yield Text(
-            "Each plot varies one predictor and holds the others fixed, so its predictions need "
-            "not follow every row."
+            "Each plot below varies one predictor and holds the others fixed, so its predictions "
+            "need not follow every row."
         )
     names = _leading_predictors(findings)
     yield from _along("predictions", caption, plot, names, data=rows, prob=findings.prob)
