@@ -1,6 +1,6 @@
 """Read the data files of Stata, SPSS, SAS and R.
 
-A library parses each format, and its module here turns the result into `Variable` records: the
+A library parses each format, and its module turns the result into `Variable` records: the
 values as stored, and what the file says of them. `variables` then applies one set of rules to the
 missing codes, value labels and dates of all formats.
 """
@@ -14,9 +14,9 @@ from typing import NamedTuple
 import pandas as pd
 
 from bayesreg.base.errors import BayesRegError
+from bayesreg.data.reading import r_data, sas_spss, stata
 from bayesreg.data.reading.options import Options
-from bayesreg.data.reading.statistical import r, sas_spss, stata
-from bayesreg.data.reading.statistical.variables import Stored, as_frame
+from bayesreg.data.reading.variables import Stored, as_frame
 
 _FOR_ALL = ("columns", "value_labels", "text", "numbers", "na_values")
 
@@ -72,8 +72,8 @@ FORMATS = (
     Format(
         "an R data file",
         (".rds", ".rda", ".rdata"),
-        r.MAGIC,
-        r.parse,
+        r_data.MAGIC,
+        r_data.parse,
         ("encoding", "keep_values", "sheet"),
     ),
 )

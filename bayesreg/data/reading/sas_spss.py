@@ -18,7 +18,7 @@ import pandas as pd
 
 from bayesreg.base.errors import BayesRegError, DataWarning, listing, warn
 from bayesreg.data.reading.options import Options
-from bayesreg.data.reading.statistical.variables import (
+from bayesreg.data.reading.variables import (
     DAY,
     Clock,
     Stored,

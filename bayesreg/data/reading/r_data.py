@@ -20,7 +20,7 @@ from bayesreg.base import limits
 from bayesreg.base.errors import BayesRegError, DataWarning, listing, silencing_libraries, warn
 from bayesreg.data.reading.decoding import decode
 from bayesreg.data.reading.options import Options
-from bayesreg.data.reading.statistical.variables import (
+from bayesreg.data.reading.variables import (
     DAY,
     Clock,
     Stored,

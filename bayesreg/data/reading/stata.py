@@ -8,7 +8,7 @@ from typing import Any
 
 from bayesreg.base.errors import BayesRegError
 from bayesreg.data.reading.options import Options
-from bayesreg.data.reading.statistical.variables import DAY, Clock, Stored, Variable, to_parse
+from bayesreg.data.reading.variables import DAY, Clock, Stored, Variable, to_parse
 
 _TAG = b"<stata_dta>"
 # Before Stata 13 a file starts with its format's number, its byte order and a 1.
