@@ -22,7 +22,7 @@ root_doc = "docs/index"
 include_patterns = ["docs/**.md", "notebooks/*.ipynb", "CHANGELOG.md", "bayesreg/**/CREDITS.md"]
 exclude_patterns = [".*", "out", "shared"]
 nitpicky = True
-smartquotes = False  # It would turn the dashes of a command-line flag into one.
+smartquotes_action = "D"  # Dashes only. Quotes stay straight, since readers copy them into code.
 
 myst_enable_extensions = ["dollarmath"]
 myst_dmath_allow_digits = False  # "$5 or $10" is money.

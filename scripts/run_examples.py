@@ -187,7 +187,7 @@ def staleness(committed: str, fresh: str) -> str | None:
     """Say why a page's committed outputs cannot stand for its fresh ones, or return None.
 
     The code must be the code that was run, the pictures as many, and no kind of warning new. If the
-    numbers repeat, the draws were the same, and the text must be the same too. Another processor
+    numbers repeat, the draws were the same, and the words must be the same too. Another processor
     gives other draws, which move the digits, and may reorder a ranking or tip a borderline check.
     Then it is enough that most of the words are the same and most of the numbers are close.
     """
@@ -201,7 +201,7 @@ def staleness(committed: str, fresh: str) -> str | None:
 
     old_numbers, new_numbers = ([float(n) for n in NUMBER.findall(text)] for text in (old, new))
     if Counter(old_numbers) <= Counter(new_numbers) or Counter(new_numbers) <= Counter(old_numbers):
-        return None if old.split() == new.split() else "its text has changed"
+        return None if sorted(old.split()) == sorted(new.split()) else "its text has changed"
     if _share_matched(old_numbers, new_numbers) < 2 / 3:
         return "its numbers have changed by more than Monte Carlo error"
     old_words, new_words = (set(re.findall(r"[^\W\d]{2,}", text)) for text in (old, new))

@@ -10,10 +10,12 @@ from sphinx.util.typing import ExtensionMetadata
 from sphinx.writers.html5 import HTML5Translator
 
 # latex2mathml writes the names of functions, and \sim, as variables, with no space around them.
+# It writes the bars of an absolute value, and a full stop, as operators, with too much.
 SPACING = {
     r'<mi>([a-z]{2,})</mi>(?=<mo stretchy="false">&#x00028;)': r'<mo lspace="0" rspace="0">\1</mo>',
     r"<mi>([a-z]{2,})</mi>": r'<mo lspace="0.17em" rspace="0.17em">\1</mo>',
     r"<mi>&#x0007E;</mi>": "<mo>&#x0223C;</mo>",
+    r"<mo>(&#x0007C;|&#x02016;|&#x0002E;)</mo>": r'<mo lspace="0" rspace="0">\1</mo>',
 }
 
 
