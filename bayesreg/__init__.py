@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from bayesreg.api.loading import load
     from bayesreg.api.model import Model, glm, linear, logistic, nonlinear
     from bayesreg.api.studies import asymptotics, compare, forest
+    from bayesreg.api.tables import Table, table
     from bayesreg.base.results import Diagnostics, Elbo, Estimate, Score
     from bayesreg.data.reading import read_table
     from bayesreg.data.split import split
@@ -53,6 +54,7 @@ __all__ = [
     "Prior",
     "PriorWarning",
     "Score",
+    "Table",
     "asymptotics",
     "compare",
     "datasets",
@@ -65,6 +67,7 @@ __all__ = [
     "nonlinear",
     "read_table",
     "split",
+    "table",
 ]
 
 
@@ -81,6 +84,7 @@ _HOMES = {
     "model.priors": ("R2D2", "Horseshoe", "NormalInverseGamma", "Prior"),
     "base.results": ("Diagnostics", "Elbo", "Estimate", "Score"),
     "api.studies": ("asymptotics", "compare", "forest"),
+    "api.tables": ("Table", "table"),
 }
 
 

@@ -45,7 +45,7 @@ class Fit(Card, Questions, Workflow, Criticism):
         problems = self.diagnostics().problems
         lines = [("method", f"{self.method}, {len(posterior.flat):,} draws, seed {posterior.seed}")]
         lines += surveys.describe(posterior.spec)
-        lines += [("problem", text) for text in problems] or [("checks", "all passed")]
+        lines += [("problem", text) for text in problems] or [("diagnostics", "all passed")]
         return describe.title(posterior.spec), lines
 
     @stage("Summarising")
@@ -122,6 +122,7 @@ class Fit(Card, Questions, Workflow, Criticism):
         prior : bool
             Adds ``prior`` and ``prior_predictive``.
         seed : int
+            Of the simulations.
 
         Returns
         -------
@@ -282,9 +283,14 @@ class Fit(Card, Questions, Workflow, Criticism):
         groups: bool = True,
         parameter: str | None = None,
     ) -> xr.DataArray:
-        """Simulate each row under every draw; the arguments are those of `predict`.
+        """Simulate each row under every draw.
 
         By default the draws are new observations; with ``parameter``, they are of that parameter.
+
+        Parameters
+        ----------
+        new, kind, seed, groups, parameter
+            As in `predict`, except that ``kind`` is ``"response"`` by default.
 
         Returns
         -------
@@ -350,6 +356,7 @@ class Fit(Card, Questions, Workflow, Criticism):
         prob : float
             The mass of the replicates' interval.
         seed : int
+            Of the simulations.
 
         Returns
         -------
@@ -386,7 +393,17 @@ class Fit(Card, Questions, Workflow, Criticism):
 
     @stage("Scoring the training rows")
     def log_likelihood(self, *, using: str = "posterior") -> Score:
-        """Score the training rows as `test_log_likelihood` would, which is optimistic."""
+        """Score the training rows as `test_log_likelihood` would, which is optimistic.
+
+        Parameters
+        ----------
+        using : {"posterior", "map", "mean", "median", "mle"}
+            Average over the posterior, or plug one point in.
+
+        Returns
+        -------
+        Score
+        """
         return log_scores.score(self._posterior, None, using)
 
     @stage("Estimating the evidence")
@@ -453,6 +470,7 @@ class Fit(Card, Questions, Workflow, Criticism):
         Parameters
         ----------
         path : path
+            The file to write, such as ``"fit.nc"``.
         include_data : bool
             False leaves the training rows out. Prediction and scoring still work.
         """

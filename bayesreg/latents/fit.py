@@ -309,6 +309,8 @@ class LatentFit(Card):
         ]
         if held_out := learned.options["validation_rows"]:
             rows.append(("validation", f"ELBO {best['validation_elbo']:.3f} on {held_out:,} rows"))
-        problems = [("problem", text) for text in learned.problems] or [("checks", "all passed")]
+        problems = [("problem", text) for text in learned.problems] or [
+            ("diagnostics", "all passed")
+        ]
         title, facts = self.model._card()
         return f"{title}, fitted", facts + rows + problems

@@ -16,10 +16,10 @@ def decimals_for(sd: float, digits: int = 2) -> int | None:
     return digits - 1 - int(f"{sd:.{digits - 1}e}".partition("e")[2])
 
 
-def written(value: float, decimals: int | None, separator: str = "") -> str:
+def written(value: float, decimals: int | None) -> str:
     """A number rounded to these decimal places, which are negative for tens, hundreds and so on.
 
-    Without them it gets four significant digits. ``separator`` groups the thousands.
+    Without them it gets four significant digits.
     """
     if decimals is None or not math.isfinite(value):
         return f"{value:z.4g}"
@@ -30,4 +30,4 @@ def written(value: float, decimals: int | None, separator: str = "") -> str:
         exponent = math.floor(math.log10(abs(value)))
         if exponent < -3 or abs(value) >= _LARGEST:
             return f"{value:.{min(max(exponent + decimals, 0), 15)}e}"
-    return f"{value:{separator}.{max(decimals, 0)}f}"
+    return f"{value:.{max(decimals, 0)}f}"

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from scipy import special
@@ -25,6 +27,18 @@ def draws(posterior: Posterior) -> pd.DataFrame:
     )
 
 
+def provenance(posterior: Posterior) -> dict[str, Any]:
+    """What a table of answers records of their fit: the response, any labels and failed checks."""
+    spec = posterior.spec
+    recipe = spec.recipe
+    found = {
+        "response": (recipe.response.text, recipe.coding.event if recipe.coding else None),
+        "labels": dict(spec.column_labels),
+        "failed_checks": not posterior.diagnostics.ok,
+    }
+    return {name: value for name, value in found.items() if value}
+
+
 def summary(
     posterior: Posterior, summariser: Summariser, groups: bool = True, standardize: bool = False
 ) -> pd.DataFrame:
@@ -34,7 +48,7 @@ def summary(
     """
     layout = posterior.spec.layout
     theta = posterior.theta
-    attrs = summariser.attrs
+    attrs = summariser.attrs | provenance(posterior)
     listed = layout.listed if check_flag("groups", groups) else layout.overall
     if check_flag("standardized", standardize):
         theta, attrs["estimand"] = standardized.of(posterior)

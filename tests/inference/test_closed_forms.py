@@ -7,6 +7,7 @@ import simulated
 from scipy import integrate, special, stats
 
 import bayesreg as br
+from bayesreg.posterior.scores import evidence
 
 P = br.Prior
 MEAN = np.array([0.5, -0.2, 0.1])
@@ -173,3 +174,19 @@ def test_a_prior_score_without_a_closed_form_carries_its_error():
 
     expected = np.log(integrate.quad_vec(weighted, -30, 30, points=[0])[0]).sum()
     assert 0 < abs(score.total - expected) < 4 * score.mcse < 2
+
+
+def test_a_bridge_is_refused_before_its_error_stops_growing():
+    """A Gaussian log ratio with sd s has the mean s^2 / 2 or -s^2 / 2, and the evidence is 0."""
+    rng = np.random.default_rng(0)
+    found = np.array(
+        [
+            evidence.bridge(rng.normal(s**2 / 2, s, (4, 500)), rng.normal(-(s**2) / 2, s, 4000))
+            for s in np.linspace(2, 12, 100)
+        ]
+    )
+    value, error = found.T
+    accepted = error < evidence._USELESS
+    assert accepted.sum() > 25
+    assert (abs(value) < 4 * error)[accepted].all()
+    assert error[abs(value) > 4 * error].min() > 2 * evidence._USELESS

@@ -67,8 +67,15 @@ class Number(Kind):
     mean_label = "mean {outcome}"
     fitted_label = "fitted mean"
     effects_heading = "Average effects on {outcome}"
+    # What a table calls exp(coefficient) under the log link.
+    ratio_name = "Ratio of means"
     # Sentences for the captions of the residual plot and of the LOO-PIT plot.
     residual_caption = pit_caption = ""
+
+    @property
+    def noise_is_residual_sd(self) -> bool:
+        """Whether the family's noise parameter is the sd of y about its mean."""
+        return self.family.untruncated.normal
 
     def report_tables(self) -> set[str]:
         """The names of the optional tables in a report: R2, and odds or rate ratios by the link."""

@@ -46,6 +46,7 @@ class Time(Response):
     """A positive number that is modelled on the log scale, such as a lifetime."""
 
     _instead_of_hazard_ratios = "time_ratios() or survival()"
+    ratio_name = "Time ratio"
 
     def check_time_ratios(self) -> None:
         """Allow time ratios, since exp(slope) multiplies every quantile of a time."""
@@ -61,6 +62,7 @@ class Count(Response):
 
     special_plots: tuple[str, ...] = ("survival", "rootogram")
     residual_caption = "Ties are broken at random."
+    ratio_name = "Rate ratio"
 
     def collapsible_parameter(self) -> str:
         """An empty string: no exact fit to counts makes the likelihood infinite in a dispersion."""

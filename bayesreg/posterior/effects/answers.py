@@ -17,7 +17,8 @@ class Answers(NamedTuple):
     """``values`` are draws by the rows of ``index``; ``shape`` is (chains, draws).
 
     ``estimand`` says in a sentence what they estimate. If they are ``unbounded``, they grow
-    exponentially with the sd of some group effects.
+    exponentially with the sd of some group effects. ``attrs`` go into their table, so that it can
+    be set out without the fit.
     """
 
     values: np.ndarray
@@ -26,6 +27,7 @@ class Answers(NamedTuple):
     new_levels: dict[str, list[str]]
     estimand: str
     unbounded: bool
+    attrs: dict[str, Any]
 
     def draws(self) -> pd.DataFrame:
         """The draws as a table, with a row for each draw and a column for each answer."""
@@ -46,7 +48,7 @@ class Answers(NamedTuple):
             columns = ess_rhat.in_blocks(describe, np.arange(len(self.index)))
         errors = columns.pop("mcse").tolist()
         table = pd.DataFrame(columns, self.index)
-        table.attrs = {"estimand": self.estimand} | summariser.attrs
+        table.attrs = {"estimand": self.estimand} | summariser.attrs | self.attrs
         if self.new_levels:
             table.attrs["new_levels"] = self.new_levels
         table.attrs["mcse"] = dict(zip(self.index, errors, strict=True))

@@ -21,13 +21,26 @@ _NAMED = ("baseline", "all", "sequential")
 _EXAMPLE = "{'b and c against a': {'a': -1, 'b': 0.5, 'c': 0.5}}"
 
 
+class Contrast(NamedTuple):
+    """What a row of effects compares: its ``column``, and the ``text`` of a contrast in it.
+
+    Where all of a column's rows are against one ``baseline``, each has its ``level``.
+    """
+
+    column: str
+    text: str = ""
+    level: str | None = None
+    baseline: str | None = None
+
+
 class Comparison(NamedTuple):
     """Contrasts among the averages at some ``values`` of a column.
 
-    ``weights`` is (contrasts, values), and each of its rows adds up to zero.
+    ``weights`` is (contrasts, values), and each of its rows adds up to zero. ``contrasts`` are by
+    the label of their row in the table.
     """
 
-    labels: list[str]
+    contrasts: dict[str, Contrast]
     values: list[Any]
     weights: sparse.csr_array
 
@@ -120,8 +133,11 @@ def count(values: list[Any], pairs: str) -> int:
     return len(values) * (len(values) - 1) // 2 if pairs == "all" else len(values) - 1
 
 
-def in_pairs(name: str, values: list[Any], pairs: str, sign: str) -> Comparison:
-    """Compare each value with the first, with every earlier one, or with the one before it."""
+def in_pairs(name: str, values: list[Any], pairs: str, sign: str, factor: bool) -> Comparison:
+    """Compare each value with the first, with every earlier one, or with the one before it.
+
+    The values are levels if the column is a ``factor``.
+    """
     if len(values) < 2:
         raise BayesRegError(f"{name!r} has one value in these rows; pass values= to contrast.")
     at = range(len(values))
@@ -129,8 +145,20 @@ def in_pairs(name: str, values: list[Any], pairs: str, sign: str) -> Comparison:
     ends = np.array(list(itertools.islice(every, count(values, pairs))))
     texts = _value_labels(values)
     entries = np.tile([-1.0, 1.0], len(ends)), (np.arange(len(ends)).repeat(2), ends.ravel())
-    labels = [f"{name}: {texts[later]} {sign} {texts[earlier]}" for earlier, later in ends]
-    return Comparison(labels, values, sparse.csr_array(entries, (len(ends), len(values))))
+    contrasts = {}
+    for earlier, later in ends:
+        contrast = Contrast(name, f"{texts[later]} {sign} {texts[earlier]}")
+        if pairs == "baseline" and factor:
+            contrast = contrast._replace(
+                level=label_of(values[later]), baseline=label_of(values[0])
+            )
+        contrasts[f"{name}: {contrast.text}"] = contrast
+    if len(contrasts) < len(ends):
+        raise BayesRegError(
+            f"Two contrasts of {name!r} would have the same label, since its levels contain "
+            f"{sign!r}. Rename the levels {listing(values)}."
+        )
+    return Comparison(contrasts, values, sparse.csr_array(entries, (len(ends), len(values))))
 
 
 def by_weights(
@@ -148,10 +176,10 @@ def by_weights(
                 f"The weights of the contrast {label!r} must be finite numbers, not all zero; got "
                 f"{listing(weights) or 'none'}."
             )
-        weights = np.array(weights, dtype=float)
-        if abs(weights.sum()) > 1e-9 * np.abs(weights).sum():
+        weights = [float(weight) for weight in weights]
+        if abs(sum(weights)) > 1e-9 * sum(map(abs, weights)):
             raise BayesRegError(
-                f"The weights of the contrast {label!r} add up to {weights.sum():.4g}, and must "
+                f"The weights of the contrast {label!r} add up to {sum(weights):.4g}, and must "
                 f"add up to 0, or it would depend on the level of the response. Write a third as "
                 f"1/3. For any other sum of adjusted means, use average_draws(at=...)."
             )
@@ -161,4 +189,5 @@ def by_weights(
         raise BayesRegError(f"Two contrasts in pairs= have the same label: {listing(labels)}.")
     values = list(dict.fromkeys(itertools.chain(*rows)))
     matrix = np.array([[row.get(value, 0.0) for value in values] for row in rows])
-    return Comparison(labels, values, sparse.csr_array(matrix))
+    described = {label: Contrast(name, label) for label in labels}
+    return Comparison(described, values, sparse.csr_array(matrix))

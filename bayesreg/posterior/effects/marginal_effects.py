@@ -24,7 +24,7 @@ from bayesreg.posterior.effects import comparisons, estimand, margins, populatio
 from bayesreg.posterior.effects.additive import averager_of
 from bayesreg.posterior.effects.answers import Answers
 from bayesreg.posterior.effects.averages import Averager, Slope
-from bayesreg.posterior.effects.comparisons import Comparison
+from bayesreg.posterior.effects.comparisons import Comparison, Contrast
 from bayesreg.posterior.effects.estimand import readers
 from bayesreg.posterior.effects.interpolation import interpolated
 from bayesreg.posterior.effects.query import Query
@@ -45,9 +45,9 @@ class _Change(NamedTuple):
     slope: Slope | None = None
 
     @property
-    def labels(self) -> list[str]:
-        """The names of its rows in the table."""
-        return self.comparison.labels if self.comparison else [self.name]
+    def contrasts(self) -> dict[str, Contrast]:
+        """What each of its rows in the table compares, by the row's label."""
+        return self.comparison.contrasts if self.comparison else {self.name: Contrast(self.name)}
 
 
 def _training_values(averager: Averager, name: str, values: Any) -> ColumnValues:
@@ -116,8 +116,10 @@ def _plan_change(averager: Averager, name: str, values: Any, pairs: Any, ratio: 
         least, low, high, most = learned.quartiles.get(name) or quartiles_of(x, None)
         values = [low, high] if low < high else sorted({least, most})
     averager.query.check_size(comparisons.count(values, pairs), copies=_COPIES)
-    comparison = comparisons.in_pairs(name, values, pairs, "/" if ratio else "-")
-    return _Change(name, comparison._replace(labels=[name]) if by_one else comparison)
+    comparison = comparisons.in_pairs(name, values, pairs, "/" if ratio else "-", bool(levels))
+    if by_one:
+        comparison = comparison._replace(contrasts={name: Contrast(name)})
+    return _Change(name, comparison)
 
 
 def _differences(averager: Averager, changes: list[_Change]) -> np.ndarray:
@@ -234,7 +236,7 @@ def effects(
             f"pairs={pairs!r} compares levels, and there are only numbers in {listing(names)}. "
             f"List those to compare in values=, or write the column as a factor, C(x)."
         )
-    labels = [label for change in changes for label in change.labels]
+    labels = [label for change in changes for label in change.contrasts]
     query.check_size(len(labels), copies=_COPIES)
     draws = interpolated(
         whole,
@@ -242,7 +244,7 @@ def effects(
         lambda averages: averages[:, 0] / averages[:, 1] if ratio else averages,
     )
     draws = np.moveaxis(draws, -2, 0)
-    ends = accumulate((len(change.labels) for change in changes), initial=0)
+    ends = accumulate((len(change.contrasts) for change in changes), initial=0)
     for (column, compared, _), (start, stop) in zip(changes, pairwise(ends), strict=True):
         # In (1 | site:arm), another arm is another level, so whole rows are encoded again.
         if compared and estimand.varies_by_group(spec, own := estimand.of(query, [column]), column):
@@ -253,4 +255,6 @@ def effects(
     if ratio:
         draws = _ratios(spec, draws, labels, parameter is None)
     what = "The ratio of averages of" if ratio else "The average effect on"
-    return query.answers(draws.swapaxes(0, 1), pd.Index(labels, name="effect"), what)
+    answers = query.answers(draws.swapaxes(0, 1), pd.Index(labels, name="effect"), what)
+    described = {k: tuple(v) for change in changes for k, v in change.contrasts.items()}
+    return answers._replace(attrs=answers.attrs | {"effects": described, "ratio": ratio})

@@ -14,7 +14,7 @@ from bayesreg.base import limits
 from bayesreg.data.rows import Columns
 from bayesreg.inference import check_seed
 from bayesreg.inference.posterior import Posterior
-from bayesreg.posterior import survey_sampling
+from bayesreg.posterior import estimates, survey_sampling
 from bayesreg.posterior.effects import estimand as estimands
 from bayesreg.posterior.effects import population
 from bayesreg.posterior.effects.answers import Answers
@@ -108,4 +108,5 @@ class Query:
             self.estimand.sentence(spec, f"{what} {subject}", self.people, new),
             heavy_tails.may_be_heavy(spec, self.parameter)
             and bool(self.estimand.integrated or new),
+            estimates.provenance(self.posterior),
         )

@@ -11,6 +11,7 @@ from bayesreg.base.errors import BayesRegError, EstimateWarning, listing, warn
 from bayesreg.data.moments import norms
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.spec import Spec
+from bayesreg.posterior import estimates
 from bayesreg.posterior.effects.answers import Answers
 from bayesreg.posterior.intervals import Summariser
 from bayesreg.posterior.prediction.predictor import inner_parameters, mean_function
@@ -62,9 +63,9 @@ def _exponentials(
     )
     with np.errstate(over="ignore", invalid="ignore"):
         ratios = np.exp(power * posterior.flat[:, indices[kept]])
-        table = Answers(ratios, index, posterior.shape, {}, estimand, False).table(
-            Summariser.of(prob)
-        )
+        attrs = estimates.provenance(posterior) | {"ratio": True}
+        answers = Answers(ratios, index, posterior.shape, {}, estimand, False, attrs)
+        table = answers.table(Summariser.of(prob))
         table["median"] = np.median(ratios, axis=0)
     return table
 

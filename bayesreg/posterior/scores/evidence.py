@@ -22,7 +22,9 @@ from bayesreg.numerics.whitening import Whitening
 from bayesreg.posterior import likelihoods
 
 _NOISY = 0.1
-_USELESS = 0.5
+# An error of e means that about 1 / e^2 draws carry the estimate. With a handful, the error stays
+# near 0.5 to 1 while the estimate can miss by tens of nats, so the limit is well below that.
+_USELESS = 0.25
 
 
 def bridge(at_draws: np.ndarray, at_proposals: np.ndarray) -> tuple[float, float]:

@@ -1,0 +1,144 @@
+"""``best``, ``rope=`` and ``interval="hdi"``, against the Beta posterior of an A/B test."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from arviz_stats.base import array_stats
+from scipy import integrate, optimize, stats
+
+import bayesreg as br
+
+ARMS = pd.DataFrame({"arm": ["A", "B", "C"], "k": [4, 12, 9], "n": [100, 150, 140]})
+# A logistic prior on each arm's log odds is a uniform one on its rate.
+BETAS = [stats.beta(1 + k, 1 + n - k) for k, n in zip(ARMS.k, ARMS.n, strict=True)]
+GRID = np.linspace(0, 0.4, 4001)
+
+
+@pytest.fixture(scope="module")
+def arms():
+    priors = {"*": br.Prior("Logistic", mu=0, s=1)}
+    return br.glm("k ~ 0 + arm", ARMS, family="binomial", trials="n", priors=priors).fit(draws=5000)
+
+
+@pytest.mark.parametrize("higher", [True, False])
+def test_best_agrees_with_the_beta_posterior(arms, higher):
+    beaten = np.array([b.cdf(GRID) if higher else b.sf(GRID) for b in BETAS])
+    winning = [b.pdf(GRID) * np.delete(beaten, k, 0).prod(axis=0) for k, b in enumerate(BETAS)]
+    best_rate = integrate.simpson(GRID * sum(winning), x=GRID)
+    table = arms.best("arm", higher=higher)
+    assert list(table) == ["mean", "lower", "upper", "p_best", "expected_loss"]
+    assert list(table.index) == ["A", "B", "C"]
+    for column, exact in {
+        "p_best": integrate.simpson(winning, x=GRID),
+        "expected_loss": [abs(best_rate - b.mean()) for b in BETAS],
+    }.items():
+        errors = pd.Series(table.attrs[f"mcse_{column}"])
+        assert (abs(table[column] - exact) < 4 * errors).all()
+        assert (errors < 0.06 * table[column]).all()
+    assert table.p_best.sum() == pytest.approx(1)
+
+
+def test_the_rope_agrees_with_the_beta_posterior(arms):
+    a, b, _ = BETAS
+    below, above = (integrate.simpson(a.pdf(GRID) * b.sf(GRID + d), x=GRID) for d in (-0.01, 0.02))
+    row = arms.effects("arm", rope=(-0.01, 0.02)).loc["arm: B - A"]
+    exact = [1 - below, below - above, above]
+    np.testing.assert_allclose(row[["p_below", "p_rope", "p_above"]], exact, atol=4 * 0.5 / 120)
+    signs = arms.effects("arm", rope=0)
+    assert (signs.p_rope == 0).all()
+    assert list(signs.p_above) == list(arms.effects("arm", rope=1, kind="ratio").p_above)
+    over = arms.average(at={"arm": ["B"]}, rope=0.1).p_above.item()
+    assert over == pytest.approx(b.sf(0.1), abs=4 * 0.5 / 120)
+    assert arms.summary(rope=(-np.inf, -3)).p_rope["arm[A]"] == arms.probability("arm[A]", below=-3)
+
+
+def test_the_hdi_is_the_shortest_interval(arms):
+    a = BETAS[0]
+    start = optimize.minimize_scalar(lambda p: a.ppf(p + 0.9) - a.ppf(p), bounds=(0, 0.1)).x
+    table = arms.average(at={"arm": ["A"]}, interval="hdi")
+    # Its ends converge as the cube root of the draws. The equal-tailed ones lie 0.2 sd higher.
+    np.testing.assert_allclose(
+        table[["lower", "upper"]].iloc[0], a.ppf([start, start + 0.9]), atol=0.1 * a.std()
+    )
+    assert (table.attrs["interval"], table.attrs["prob"]) == ("hdi", 0.9)
+    for found, draws in [
+        (arms.summary(interval="hdi", prob=0.8), arms.draws()),
+        (arms.effects("arm", interval="hdi", prob=0.8), arms.effect_draws("arm")),
+    ]:
+        theirs = array_stats.hdi(draws.to_numpy().T, prob=0.8)
+        np.testing.assert_array_equal(found[["lower", "upper"]], theirs)
+
+
+@pytest.fixture(scope="module")
+def clinics():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"clinic": np.arange(360) % 12, "x": rng.normal(size=360)})
+    data = data.assign(t=rng.integers(0, 2, 360), new=rng.integers(0, 2, 360))
+    y = data.x + data.clinic / 4 + 0.5 * data.t * data.new + rng.normal(size=360)
+    return br.linear("y ~ x + t:new + (1 | clinic)", data.assign(y=y)).fit()
+
+
+def test_the_levels_of_a_group_term_can_be_ranked(clinics):
+    effects = clinics.draws().filter(like="|clinic[").to_numpy()
+    table = clinics.best("clinic")
+    assert list(table.index) == list(range(12))
+    np.testing.assert_allclose(table.p_best, np.bincount(effects.argmax(axis=1), None, 12) / 4000)
+
+
+def test_levels_that_tie_share_their_chance(clinics):
+    table = clinics.best("t", by="new")
+    assert list(table.xs(0, level="new").p_best) == [0.5, 0.5]
+    assert list(table.xs(0, level="new").expected_loss) == [0, 0]
+    assert table.p_best[1, 1] == clinics.probability("t:new")
+
+
+def test_numbers_are_ranked_only_if_they_are_listed(clinics):
+    with pytest.raises(br.BayesRegError, match="'x' is a numeric column.*values="):
+        clinics.best("x")
+    assert list(clinics.best("x", values=[0, 0.5], higher=False).p_best) == [1, 0]
+
+
+def test_a_saved_fit_decides_alike(clinics, tmp_path):
+    clinics.save(tmp_path / "fit.nc")
+    pd.testing.assert_frame_equal(br.load(tmp_path / "fit.nc").best("t"), clinics.best("t"))
+
+
+def test_a_loss_without_a_stable_mean_is_nan():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"g": np.arange(90) % 3, "arm": ["a"] * 45 + ["b"] * 45})
+    data["y"] = rng.poisson(np.array([1, 10, 60])[data.g])
+    fit = br.glm("y ~ arm + (1 | g)", data, family="poisson").fit()
+    with pytest.warns(br.EstimateWarning) as caught:
+        table = fit.best("arm")
+    assert "expected_loss is NaN" in str(caught[-1].message)
+    assert table.expected_loss.isna().all()
+    assert table.p_best["b"] == fit.probability("arm[T.b]")
+
+
+def test_a_summary_can_leave_out_the_levels(clinics):
+    names = ["Intercept", "x", "t:new", "sigma", "sd(Intercept|clinic)"]
+    assert clinics.summary(groups=False).equals(clinics.summary().loc[names])
+
+
+@pytest.mark.parametrize(
+    ("ask", "message"),
+    [
+        (lambda f: f.effects(rope=(2, -2)), r"reversed.*\(-2, 2\)"),
+        (lambda f: f.average(rope=[2, 1]), "reversed"),
+        (lambda f: f.summary(rope=(0, np.nan)), "two numbers"),
+        (lambda f: f.summary(rope=(1, 2, 3)), "two numbers"),
+        (lambda f: f.summary(rope="wide"), "two numbers"),
+        (lambda f: f.summary(rope=True), "two numbers"),
+        (lambda f: f.effects(rope=2), r"rope=\(-2, 2\) for the range, or rope=\(2, 2\)"),
+        (lambda f: f.effects(rope=0, kind="ratio"), "no effect at 1"),
+        (lambda f: f.effects(rope=(-0.1, 0.1), kind="ratio"), "no effect at 1"),
+        (lambda f: f.effects(interval="hpd"), "'eti', 'hdi'"),
+        (lambda f: f.summary(groups="population"), "True or False"),
+        (lambda f: f.best("Arm"), "Did you mean 'arm'"),
+        (lambda f: f.best("arm", higher="no"), "True or False"),
+        (lambda f: f.best("arm", values=["A", "Z"]), "Unknown level"),
+    ],
+)
+def test_bad_options_are_refused(arms, ask, message):
+    with pytest.raises(br.BayesRegError, match=message):
+        ask(arms)
