@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _IN_BIN = 40
+_TIES = 20
 # Areas in square points: of the most precise row's dot, of all dots together, and the least.
 _LARGEST_DOT = 900.0
 _ALL_DOTS = 6000.0
@@ -81,8 +82,6 @@ class Values:
     coloured = True
     # Whether the interval of a new observation is drawn.
     predictive = True
-    # How far dots move sideways at random, as a share of the step between a predictor's few values.
-    jitter = 0.0
     reading = "The mean with its {} interval, and in a lighter shade a new observation's."
 
     def __init__(self, spec: Spec, rows: Rows, rng: np.random.Generator) -> None:
@@ -92,6 +91,11 @@ class Values:
         self.rng = rng
         self.censored = np.not_equal(*RecordedResponses.of(rows)[1:])
         self.areas = _areas_by_precision(rows)
+
+    @property
+    def tied(self) -> bool:
+        """Whether so many rows share each response that their dots would hide each other."""
+        return len(self.rows) > _TIES * len(np.unique(self.rows.response))
 
     def heights(self, dots: np.ndarray) -> np.ndarray:
         """The y coordinates of the data at ``dots``: the response, as a share of any trials."""
@@ -139,7 +143,7 @@ class Events(Values):
     """Draws a binary response: the event's probability, over jittered dots at 0 and 1."""
 
     predictive = False
-    jitter = 0.2
+    tied = True
     reading = "The mean with its {} interval; the data are jittered."
 
     def heights(self, dots: np.ndarray) -> np.ndarray:
@@ -154,7 +158,7 @@ class Events(Values):
 class Levels(Values):
     """Draws a response of levels: each one's probability in a colour, with its observed shares."""
 
-    coloured = predictive = False
+    coloured = predictive = tied = False
 
     def colours(self) -> list[Any]:
         """A colour for each level of the response."""

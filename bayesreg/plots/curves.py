@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _DOTS, _FEW, _GRID, _LEVELS = 3000, 30, 80, 40
+# How far tied dots move sideways at random, as a share of the step between a predictor's values.
+_JITTER = 0.2
 
 
 class _Predictions:
@@ -215,6 +217,7 @@ class CurvePlots(FitPlots):
         few = len(levels) <= _LEVELS
         apart = is_labels(frame[x]) or (stepped and few) or len(levels) <= 2
 
+        jittered = few and not apart and painter.tied
         figure, axes, side = _panels(plan)
         lines = len(plan.lines)
         width = 0.7 / lines if painter.coloured else 0.0
@@ -237,8 +240,8 @@ class CurvePlots(FitPlots):
                     along = np.union1d(along, thinned(seen, _GRID))
                 place = along
                 across = frame[x].to_numpy()[dots]
-                if few:
-                    moves = rng.uniform(-painter.jitter, painter.jitter, len(dots))
+                if jittered:
+                    moves = rng.uniform(-_JITTER, _JITTER, len(dots))
                     across = across + moves * np.diff(levels).min()
             if not len(along):
                 continue
@@ -270,6 +273,7 @@ class CurvePlots(FitPlots):
         return canvas.finish(
             figure,
             painter.explain(figure, plan, prob),
+            "The dots are jittered sideways." if jittered and painter.predictive else "",
             _panel_note(spec, plan, rows),
             *plan.notes,
             predicted.note(painter.predictive),

@@ -144,3 +144,11 @@ def test_a_panel_that_the_sample_of_dots_misses_still_has_its_curves():
 def test_refusals_say_why(fit, options, message):
     with pytest.raises(br.BayesRegError, match=message):
         fit.plot.predictions("x", **options)
+
+
+def test_tied_rows_are_jittered_so_that_each_shows(anes):
+    figure = br.linear("selfLR ~ educ", anes).fit("exact", draws=50).plot.predictions("educ")
+    x, y = drawn(figure.axes[0], "data")[0].get_offsets().T
+    assert len(np.unique(x)) == len(anes)
+    np.testing.assert_array_equal([x.round(), y], anes[["educ", "selfLR"]].T)
+    assert "jittered" in caption(figure)
