@@ -21,7 +21,9 @@ def _brackets(depth: int) -> str:
 
 
 _BRACKETS = _brackets(_DEEPEST_BRACKETS)
-_CALL = rf"(?:data = )?(?:fit|model|plot|br|data)(?:\.[A-Za-z_]+(?:{_BRACKETS})?)+|[a-z_]+\(\)"
+_QUALIFIED = rf"(?:data = )?(?:fit|model|plot|br|data)(?:\.[A-Za-z_]+(?:{_BRACKETS})?)+"
+# A bare call has no arguments or only keywords, which tells it from a term such as log(x).
+_CALL = rf"{_QUALIFIED}|[a-z_]+(?=\(\)|\([a-z_]+=){_BRACKETS}"
 _VALUE = rf"{_STRING}|{_CALL}|{_BRACKETS}|True|False|None|\d+(?:\.\d+)?(?:e-?\d+)?"
 # A message quotes the names that it is about, so a quotation is matched only to be passed over.
 _TOKENS = re.compile(

@@ -214,7 +214,7 @@ def test_formulas_priors_and_remedies_are_code_and_users_words_are_not(table):
     [
         ["Raise ", "draws=", " and ", "tune=", ", and look at ", "fit.plot.trace()", "."],
         ["The slopes' prior is tight: use ", "priors={'a)': br.Prior('Flat')}", " or not."],
-        ["Use ", "method='nuts'", " (NUTS), or ", "resample=True", " and ", "kfold()", "."],
+        ["Use ", "method='nuts'", " (NUTS), or ", "loo(refit=True)", " and ", "kfold()", "."],
         ["Set ", "data = data.sort_values(['t']).iloc[::3]", " and try"],
         ["It does not fit. The model. Of 'fit.loo()' and 'a=1', with g = 2, in s(x)."],
     ],
