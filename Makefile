@@ -57,10 +57,14 @@ docs:
 examples: setup
 	$(ONE_THREAD) "$(BIN)/python" scripts/run_examples.py $(ARGS)
 
+# A call that took over a second would leave its line of progress in the saved output.
+NO_PROGRESS := --IPKernelApp.exec_lines=import bayesreg.base.progress as _p; _p.QUIET_SECONDS = 1e9
+
 # PATH comes first so that the "python3" kernel is the one in .venv.
 notebooks: setup
 	PATH="$(BIN):$$PATH" $(ONE_THREAD) "$(BIN)/python" -m nbconvert --to notebook --execute \
 		--inplace --ExecutePreprocessor.record_timing=False --ClearMetadataPreprocessor.enabled=True \
+		--ExecutePreprocessor.extra_arguments="$(NO_PROGRESS)" \
 		--ClearMetadataPreprocessor.clear_notebook_metadata=False \
 		--ClearMetadataPreprocessor.preserve_cell_metadata_mask=tags notebooks/*.ipynb
 

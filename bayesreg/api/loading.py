@@ -28,7 +28,8 @@ def load(
 
     Parameters
     ----------
-    path : path
+    path : str or path
+        The file to open.
     functions : mapping, optional
         Your own functions, if the model was built with ``functions=``.
     family : Family, optional

@@ -28,6 +28,8 @@ class ElboScore(Score):
         The terms summed over rows, so that ``total = reconstruction - kl``.
     terms : pandas.DataFrame
         Columns ``reconstruction`` and ``kl``, for each row.
+    total, mean, se, mcse, pointwise, n, method, note, units, df
+        As in `Score`.
     """
 
     reconstruction: float
@@ -55,6 +57,8 @@ class LikelihoodScore(Score):
     slack : float
         How much the bound rises per row when its repeats are pooled into one larger sample.
         Near 0, the bound is tight. 0 for an exact score.
+    total, mean, se, mcse, pointwise, n, method, note, units, df
+        As in `Score`.
     """
 
     exact: bool
