@@ -100,7 +100,9 @@ class _Predictors:
             column.multiple * math.prod(found[p][1] ** n for p, n in column.powers if p in found)
             for column in columns
         ]
-        return sparse.diags_array(np.array(sizes)) @ centring.shifted(shifts, len(columns))[0]
+        return (
+            sparse.diags_array(np.array(sizes, float)) @ centring.shifted(shifts, len(columns))[0]
+        )
 
 
 def _mean_and_sd(values: np.ndarray, counts: np.ndarray) -> tuple[float, float]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, SupportsFloat
 
 from scipy import special
 
@@ -62,9 +62,9 @@ def probability(value: float) -> Number:
     return Number(value, f"{value:.{2 if 0.01 <= value <= 0.99 else 3}f}")
 
 
-def count(value: float) -> Number:
+def count(value: SupportsFloat) -> Number:
     """A number of rows, events or levels."""
-    return Number(value, f"{value:,.0f}")
+    return Number(float(value), f"{float(value):,.0f}")
 
 
 def texts(cell: Cell, digits: int) -> Texts:

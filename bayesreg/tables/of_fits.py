@@ -17,7 +17,7 @@ from bayesreg.model.terms import Fixed, Group, Monotone, Smooth, Term
 from bayesreg.posterior import smooths, standardized
 from bayesreg.posterior.intervals import Summariser
 from bayesreg.tables import facts, wording
-from bayesreg.tables.cells import Estimate
+from bayesreg.tables.cells import Cell, Estimate
 from bayesreg.tables.sheet import MAIN, REFERENCE, Column, Entry, Heading, Result, Section
 
 _TIMES = " \N{MULTIPLICATION SIGN} "
@@ -70,8 +70,8 @@ class _Parameters:
             found = summariser.columns(draws.T)
         values = np.median(draws, axis=0) if exp else found["mean"]
         return [
-            Estimate(*map(float, numbers), summariser.prob, exp or positive)
-            for numbers in zip(values, found["lower"], found["upper"], strict=True)
+            Estimate(float(value), float(lower), float(upper), summariser.prob, exp or positive)
+            for value, lower, upper in zip(values, found["lower"], found["upper"], strict=True)
         ]
 
     def _place(self, term: Term) -> tuple[Section, bool]:
@@ -151,9 +151,9 @@ class _Parameters:
         name = wording.variable(term.source, self.labels)
         heading = Heading(((term.source, True),), name)
         self.notes[f"The effect of {name} is constrained to be monotone."] = None
-        cells = [REFERENCE, *self._estimates(total * shares.cumsum(axis=1), exp)]
+        cells: list[Cell] = [REFERENCE, *self._estimates(total * shares.cumsum(axis=1), exp)]
         for level, cell in zip(term.levels, cells, strict=True):
-            yield Entry(section, heading, level, cell)  # type: ignore[arg-type]
+            yield Entry(section, heading, level, cell)
 
     def _of_smooths(self) -> Iterator[tuple[Term, Entry]]:
         """A row for each curve, which no one number describes, with its degrees of freedom."""

@@ -109,7 +109,7 @@ def result(
     ratio = bool(attrs.get("ratio"))
     centre = "median" if "median" in frame else "mean"
     numbers = frame[[centre, "lower", "upper"]].to_numpy(dtype=float).tolist()
-    estimates = [Estimate(*own, prob or 0.9, ratio and own[1] > 0) for own in numbers]
+    estimates = [Estimate(v, low, high, prob or 0.9, ratio and low > 0) for v, low, high in numbers]
 
     def column(statistic: Texts, found: list[Any], reference: Cell = "") -> Column:
         """A column that has one of the cells ``found`` for each row of the frame."""

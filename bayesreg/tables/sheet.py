@@ -12,6 +12,8 @@ from bayesreg.tables.cells import Cell, Texts
 
 REFERENCE = "reference"
 
+type Kind = Literal["section", "heading", "entry", "indented", "fact"]
+
 
 class Heading(NamedTuple):
     """A line above some rows. Rows of different results meet if their headings have one ``key``."""
@@ -57,7 +59,7 @@ class Result(NamedTuple):
 class Row(NamedTuple):
     """A line of the table. ``place`` has the texts of its section and heading, and its label."""
 
-    kind: Literal["section", "heading", "entry", "indented", "fact"]
+    kind: Kind
     label: str
     cells: tuple[Cell, ...]
     place: tuple[str, str, str]
@@ -129,7 +131,7 @@ def _rows(columns: Sequence[Column]) -> list[Row]:
             own.setdefault(section, {}).setdefault(heading.key, {})[label] = shown
             titles.setdefault(heading.key, plain(heading.text))
     blank = ("",) * len(columns)
-    rows = []
+    rows: list[Row] = []
     for section in sorted(_interleaved(list(own) for own in tree), key=lambda each: each.rank):
         start = len(rows)
         title = plain(section.title)
@@ -139,11 +141,11 @@ def _rows(columns: Sequence[Column]) -> list[Row]:
         for key in _interleaved(list(part) for part in parts):
             if text := titles[key]:
                 rows.append(Row("heading", text, blank, (title, text, "")))
-            kind = "fact" if section == FACTS else "indented" if text else "entry"
+            kind: Kind = "fact" if section == FACTS else "indented" if text else "entry"
             blocks = [part.get(key, {}) for part in parts]
             for label in _interleaved(list(block) for block in blocks):
                 found = tuple(block.get(label, "") for block in blocks)
-                rows.append(Row(kind, plain(label), found, (title, text, plain(label))))  # type: ignore[arg-type]
+                rows.append(Row(kind, plain(label), found, (title, text, plain(label))))
         if start:
             rows[start] = rows[start]._replace(ruled=True)
     return rows

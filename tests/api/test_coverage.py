@@ -26,6 +26,7 @@ def test_every_family_and_every_pair_has_a_design():
         ("trials", "late_entry"),
         ("trials", "heavy_censoring"),
         *((name, "curve") for name in FEATURES["curve"].excludes),
+        *((name, "horseshoe") for name in FEATURES["horseshoe"].excludes),
     }
 
 
@@ -76,7 +77,7 @@ def test_the_tally_sees_each_kind_of_miss(found, missed):
 def test_a_record_has_every_kind_of_answer():
     design = next(d for d in designs() if str(d) == "gaussian + intercepts")
     calls = {name.partition(":")[0] for name in study.run(design, 0, draws=200)["covered"]}
-    assert calls == {"summary", "effects", "ratios", "average", "predict"}
+    assert calls == {"summary", "effects", "ratios", "average", "predict", "decisions"}
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ import simulated
 from scipy import integrate, special, stats
 
 import bayesreg as br
-from bayesreg.posterior.scores import evidence
+from bayesreg.posterior.scores.evidence import _USELESS, bridge
 
 P = br.Prior
 MEAN = np.array([0.5, -0.2, 0.1])
@@ -181,12 +181,12 @@ def test_a_bridge_is_refused_before_its_error_stops_growing():
     rng = np.random.default_rng(0)
     found = np.array(
         [
-            evidence.bridge(rng.normal(s**2 / 2, s, (4, 500)), rng.normal(-(s**2) / 2, s, 4000))
+            bridge(rng.normal(s**2 / 2, s, (4, 500)), rng.normal(-(s**2) / 2, s, 4000))
             for s in np.linspace(2, 12, 100)
         ]
     )
     value, error = found.T
-    accepted = error < evidence._USELESS
+    accepted = error < _USELESS
     assert accepted.sum() > 25
     assert (abs(value) < 4 * error)[accepted].all()
-    assert error[abs(value) > 4 * error].min() > 2 * evidence._USELESS
+    assert error[abs(value) > 4 * error].min() > 2 * _USELESS

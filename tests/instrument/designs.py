@@ -23,6 +23,8 @@ _EVERYDAY = (
     ("gaussian", "further_formula", "curve"),
     ("poisson", "weights", "curve"),
     ("weibull", "censoring", "curve"),
+    ("gaussian", "intercepts", "horseshoe"),
+    ("bernoulli", "horseshoe"),
 )
 
 

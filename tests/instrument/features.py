@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+import bayesreg as br
 from instrument.responses import RESPONSES
 from instrument.truth import GroupTerm, Truth
 
@@ -232,6 +233,18 @@ def curve(truth):
     truth.columns.append(("hours", lambda rng, d: rng.uniform(0, 8, len(d))))
     truth.curve["rise * exp(-rate * hours)"] = lambda d: 2.5 * np.exp(-0.6 * d.hours.to_numpy())
     truth.inner = {"rise": 2.5 * truth.response.size, "rate": 0.6}
+
+
+@feature(
+    suits=lambda response: response in map(RESPONSES.get, ("gaussian", "bernoulli")),
+    excludes=tuple(name for name in FEATURES if name != "intercepts"),
+)
+def horseshoe(truth):
+    """Thirty more predictors, which have no effect, under one shrinkage prior with the others."""
+    for name in (f"v{k}" for k in range(30)):
+        truth.columns.append((name, lambda rng, d: rng.normal(size=len(d))))
+        truth.unused.append(name)
+    truth.options["priors"] = {"*": br.Horseshoe()}
 
 
 def completed(family, features):

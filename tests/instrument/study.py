@@ -21,10 +21,22 @@ _SLOPES = ("x", "t", "u", "x:t", "mo(dose)")
 truth_of = cache(compose)
 
 
+def _sd(values, counts):
+    return np.sqrt(np.cov(values, aweights=counts, ddof=0))
+
+
 def _summary(fit, truth, table):
     summary, true = fit.summary(), truth.coefficients(table)
     for name, value in true.items():
         yield f"summary: {name}", summary.loc[[name]], value
+    if "x" in true:
+        counts = truth.counts(table)
+        at_means = true["x"] + true.get("x:t", 0) * np.average(table.t, weights=counts)
+        factor = _sd(table.x, counts)
+        if truth.family in ("gaussian", "studentt") and "censored" not in truth.options:
+            factor /= 1 if "truncated" in truth.options else _sd(table.y, counts)
+        found = fit.summary(standardized=True).loc[["x"]]
+        yield "decisions: standardized x", found, at_means * factor
     for call in _RATIOS:
         try:
             ratios = getattr(fit, call)()
@@ -42,6 +54,9 @@ def _averages(fit, truth, table, effects):
         "effects: x": fit.effects("x"),
         "effects: t": fit.effects("t"),
         "ratios: of means": fit.effects("t", kind="ratio"),
+        "decisions: own contrast": fit.effects("x", pairs={"own": truth.contrast}),
+        "decisions: hdi": fit.effects("t", interval="hdi"),
+        "decisions: means of best": fit.best("t"),
         "average: all": fit.average(),
         "average: by t": fit.average(by="t"),
     }.items():

@@ -41,6 +41,8 @@ class Truth:
     centred: dict = field(default_factory=dict)
     uncentred: dict = field(default_factory=dict)
     offsets: dict = field(default_factory=dict)
+    # Predictors in the formula that have no effect.
+    unused: list = field(default_factory=list)
     # A nonlinear part of eta, and its parameters. The other terms then make the parameter "level".
     curve: dict = field(default_factory=dict)
     inner: dict = field(default_factory=dict)
@@ -73,6 +75,7 @@ class Truth:
     def formula(self):
         groups = [f"({'x' if len(g.cov) > 1 else 1} | {g.name})" for g in self.groups]
         terms = [*self.linear, *self.centred, *self.uncentred, *self.offsets, *groups]
+        terms += self.unused
         parts = ["y ~ " + " + ".join(terms)]
         if self.curve:
             parts = [" + ".join(["y ~ level", *self.curve]), "level ~ " + " + ".join(terms)]
@@ -214,12 +217,21 @@ class Truth:
     def average(self, d, effects):
         return np.average(self.mean(d, effects), axis=0, weights=self.counts(d))
 
+    @property
+    def contrast(self):
+        """Weights of three values of x."""
+        return {self.origin + k * self.unit: w for k, w in ((1, 1), (0, -0.5), (-1, -0.5))}
+
     def in_population(self, d):
         """The averages and effects over these rows' predictors, with every group integrated out."""
         step = 1e-4 * self.unit
         low, high = (self.average(d.assign(x=d.x + by), {}) for by in (-step, step))
         untreated, treated = (self.average(d.assign(t=self.untreated + k), {}) for k in (0, 1))
+        steps = [self.average(d.assign(x=x), {}) * weight for x, weight in self.contrast.items()]
         return {
+            "decisions: own contrast": sum(steps),
+            "decisions: hdi": treated - untreated,
+            "decisions: means of best": np.array([untreated, treated]),
             "effects: x": (high - low) / (2 * step),
             "effects: t": treated - untreated,
             "ratios: of means": treated / untreated,
