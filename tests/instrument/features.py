@@ -244,7 +244,7 @@ def horseshoe(truth):
     for name in (f"v{k}" for k in range(30)):
         truth.columns.append((name, lambda rng, d: rng.normal(size=len(d))))
         truth.unused.append(name)
-    truth.options["priors"] = {"*": br.Horseshoe()}
+    truth.options["priors"] = {"*": br.Horseshoe(expected_nonzero=3)}
 
 
 def completed(family, features):
