@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import re
 import tomllib
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -31,6 +32,8 @@ METHODS = {
 }
 # A test file does not inherit the keys that describe one file's layout.
 _INHERITED = [key for key in READING if key not in ("sheet", "skip_rows")]
+# These say what the values mean, and so hold in another format too. Parquet takes none of them.
+_OF_VALUES = ("text", "numbers", "na_values")
 ONLY_MODEL = "fit"
 NESTING = 30
 # tomllib takes quadratic time over the parts of a dotted key, so that is refused unparsed.
@@ -147,8 +150,11 @@ def parse(raw: Keys, folder: Path) -> Config:
         if "size" in held_out:
             split = {"test_size": held_out["size"], "seed": held_out.get("seed", 0)}
         else:
-            alike = data.path is not None and data.path.suffix == Path(held_out["path"]).suffix
-            inherited = {key: training[key] for key in _INHERITED if alike and key in training}
+            inherited = {
+                key: training[key]
+                for key in _inherited(data.path, folder / os.path.expanduser(held_out["path"]))
+                if key in training
+            }
             if not data.dask:
                 inherited["dask"] = False
             test = source(inherited | held_out, folder, "test")
@@ -162,6 +168,14 @@ def parse(raw: Keys, folder: Path) -> Config:
         raw.get("checks", {}),
         **raw.get("output", {}),
     )
+
+
+def _inherited(training: Path | None, test: Path) -> Sequence[str]:
+    """The keys of [data] that also apply to a test file."""
+    suffix = test.suffix.lower()
+    if training is not None and training.suffix.lower() == suffix:
+        return _INHERITED
+    return () if suffix in (".parquet", ".pq") or os.path.isdir(test) else _OF_VALUES
 
 
 def source(keys: Keys, folder: Path, where: str = "data") -> Source:

@@ -14,6 +14,7 @@ import pandas as pd
 import bayesreg as br
 from bayesreg.base.errors import BayesRegError, check_known, listing
 from bayesreg.cli import arguments, config, console, sources, writing
+from bayesreg.data.reading.statistical import SUFFIXES
 
 _ADDED = ("mean", "sd", "lower", "upper")
 _PARTS_AT_ONCE = 4
@@ -60,7 +61,7 @@ def _output_path(name: str, *inputs: str | Path | None) -> Path:
     if out.exists() and not out.is_file():
         raise BayesRegError(f"--out must be a plain file, and {out} is not. Omit it for stdout.")
     writing.protect_inputs(out, inputs)
-    if out.suffix.lower() in (".xlsx", ".xls", ".tsv", ".json", ".gz", ".nc"):
+    if out.suffix.lower() in (".xlsx", ".xls", ".tsv", ".json", ".gz", ".nc", *SUFFIXES):
         raise BayesRegError(f"Cannot write a {out.suffix} file; name it .csv or .parquet.")
     return out
 

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayesreg.base.errors import BayesRegError, listing
+from bayesreg.base.errors import BayesRegError, DataWarning, listing, warn
 from bayesreg.data.labels import label_of
 from bayesreg.data.table import declared_levels
 
 _PAIRS = (("0", "1"), ("1", "2"), ("no", "yes"), ("false", "true"))
+_DENIAL = re.compile(r"\b(no|not|non|none|never|nein|nee|nej|nei|não)\b|n['’]t\b", re.IGNORECASE)
 
 
 def _label(value: Any) -> str:
@@ -81,6 +83,14 @@ def binary_coding(column: pd.Series, event: Any = None) -> Coding:
         if pair:
             return Coding(chosen, other, fold=True)
         if declared and len(labels) == 2:
+            # Surveys code "1. Yes" before "2. No", which reverses every sign.
+            if _DENIAL.search(labels[1]) and not _DENIAL.search(labels[0]):
+                warn(
+                    f"{seen}. The later one, {labels[1]!r}, counts as 1, though it reads as a no. "
+                    f"Pass event={labels[0]!r} to model the other, or event={labels[1]!r} to "
+                    f"confirm it.",
+                    DataWarning,
+                )
             return Coding(labels[1], labels[0])
         raise BayesRegError(f"{seen}. Say which counts as 1, such as event={labels[-1]!r}.")
     spellings = [_label(event), label_of(event)]

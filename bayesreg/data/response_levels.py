@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,12 @@ from bayesreg.base.errors import BayesRegError, DataWarning, listing, warn
 from bayesreg.data import limits
 from bayesreg.data.labels import from_numbers, label_of, positions
 from bayesreg.data.table import declared_levels, is_labels, labels_of
+
+_NO_ANSWER = re.compile(
+    r"\b(do(n['’]?t| not) know|dk|refus(ed|al)|no (answer|response)|not (applicable|asked)"
+    r"|inapplicable|missing|prefer not to)\b",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -116,6 +123,14 @@ def learn(column: pd.Series, levels: Any, ordered: bool, original: Any) -> Categ
         )
     if ordered and levels is None and not labelled:
         declared = _with_holes_filled(name, seen, np.unique(column))
+    # A survey's codes for no answer lie beyond the ends of its scale.
+    if ordered and levels is None and any(map(_NO_ANSWER.search, (seen[0], seen[-1]))):
+        warn(
+            f"The ordinal response {name!r} ranks {listing(filter(_NO_ANSWER.search, seen))} on "
+            f"its scale, which runs from {seen[0]!r} to {seen[-1]!r}. Make such answers missing, "
+            f"as with na_values= of read_table, or pass levels=[...] to confirm the order.",
+            DataWarning,
+        )
     limits.enforce(len(declared), limits.RESPONSE_LEVELS, what, remedy)
     # An ordered level's neighbours say where it lies. The family gives notice of it.
     if not ordered and (unseen := [label for label in declared if label not in seen]):

@@ -64,9 +64,10 @@ def _codes_warning(found: Mapping[str, Mapping[float, str]], where: str) -> None
     if others := list(found)[_MOST_SHOWN:]:
         shown.append(f"also {listing(others)}")
     name, labels = next(iter(found.items()))
+    likeliest = label_of(min(labels) if min(labels) < 0 else max(labels))
     warn(
         f"These labelled codes count as plain numbers, since other values of their columns have no "
-        f"label: {'; '.join(shown)}. {where} na_values={{{name!r}: [{label_of(max(labels))}]}} for "
+        f"label: {'; '.join(shown)}. {where} na_values={{{name!r}: [{likeliest}]}} for "
         f"a code that means no answer, numbers=[{name!r}] to confirm the numbers, or "
         f"text=[{name!r}] for levels.",
         DataWarning,

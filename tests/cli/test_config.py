@@ -130,6 +130,21 @@ def test_paths_are_relative_to_the_config_and_a_test_file_reads_like_the_data(tm
     assert run.test.options == {"sep": ";"}
 
 
+@pytest.mark.parametrize(
+    ("test", "keys"),
+    [
+        ("b.DTA", {"encoding", "numbers", "na_values"}),
+        ("b.sav", {"numbers", "na_values"}),
+        ("b.csv", {"numbers", "na_values"}),
+        ("b.parquet", set()),
+    ],
+)
+def test_a_test_file_of_another_format_keeps_the_meaning_of_the_values(test, keys):
+    data = '[data]\npath = "a.dta"\nencoding = "cp1250"\nnumbers = ["x"]\nna_values = ["99"]\n'
+    run = parse(f'{data}[test]\npath = "{test}"\n{MODEL}')
+    assert run.test.options == {key: run.data.options[key] for key in keys}
+
+
 def test_a_folder_is_read_with_dask_and_changes_the_default_method(tmp_path):
     (tmp_path / "parts").mkdir()
     text = '[data]\npath = "parts"\n' + MODEL + '[models.a]\n[models.b]\nfamily = "poisson"'

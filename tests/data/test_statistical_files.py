@@ -205,6 +205,16 @@ def test_the_types_of_r():
         read_table(FILES / "types.rds", columns="nested")
 
 
+def test_numbers_that_r_has_yet_to_convert_to_text_are_spelt_as_r_would():
+    frame = read_table(FILES / "deferred.rds").astype(object).fillna("absent")
+    assert frame.to_dict("list") == {
+        "whole": ["100000", "-2000000", "7", "absent", "0", "1", "2"],
+        "level": ["100000", "-2000000", "7", "absent", "0", "1", "2"],
+        "real": ["1e+05", "0.333333333333333", "1e-04", "absent", "NaN", "-Inf", "0.3"],
+        "id": [str(1234567890123451 + k) for k in range(7)],
+    }
+
+
 def test_a_workspace_names_its_tables_and_runs_no_code(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     path = FILES / "workspace.RData"
@@ -214,7 +224,9 @@ def test_a_workspace_names_its_tables_and_runs_no_code(tmp_path, monkeypatch):
     assert read_table(path, sheet="several$a").to_dict("list") == {"x": [1, 2]}
     with pytest.raises(BayesRegError, match="sheet= 'fun'"):
         read_table(path, sheet="fun")
-    with pytest.raises(BayesRegError, match="not supported.*save just the table"):
+    with pytest.raises(
+        BayesRegError, match="cannot parse, as many fitted models.*save just the table"
+    ):
         read_table(FILES / "promise.rda")
     with pytest.raises(BayesRegError, match="no data frame, only objects such as 'lm'"):
         read_table(FILES / "model.rds")
@@ -302,6 +314,40 @@ def test_labelled_columns_in_a_model():
         br.linear("view ~ 1", frame)
 
 
+def labelled_file(path, columns, labels):
+    pyreadstat.write_sav(pd.DataFrame(columns), path, variable_value_labels=labels)
+    return path
+
+
+def test_an_indicator_with_one_label_is_a_number_and_negative_codes_are_suspected(tmp_path):
+    labels = {"union": {1: "Member"}, "age": {-9: "Refused", 80: "80 or older"}}
+    path = labelled_file(tmp_path / "a.sav", {"union": [0, 1, 1], "age": [-9, 30, 80]}, labels)
+    assert read_table(path, columns="union")["union"].tolist() == [0, 1, 1]
+    with pytest.warns(DataWarning, match=r"na_values=\{'age': \[-9\]\}"):
+        read_table(path)
+
+
+@pytest.mark.parametrize("pair", [("1. Yes", "2. No"), ("Ja", "Nein"), ("Voted", "Didn't vote")])
+def test_an_event_that_reads_as_a_no_is_pointed_out(pair, tmp_path):
+    labels = {"y": dict(enumerate(pair, 1)), "z": dict(enumerate(pair[::-1]))}
+    frame = read_table(labelled_file(tmp_path / "a.sav", {"y": [1, 1, 2], "z": [1, 1, 0]}, labels))
+    with pytest.warns(DataWarning, match=f"reads as a no. Pass event='{pair[0]}'"):
+        assert br.logistic("y ~ 1", frame)._spec.training.response.tolist() == [0, 0, 1]
+    for model in (br.logistic("y ~ 1", frame, event=pair[0]), br.logistic("z ~ 1", frame)):
+        assert model._spec.training.response.tolist() == [1, 1, 0]
+
+
+def test_no_answer_on_an_ordinal_scale_is_pointed_out(tmp_path):
+    scale = {-9: "-9. Refused", 1: "Low", 2: "Medium", 3: "High", 8: "Don't know"}
+    path = labelled_file(tmp_path / "a.sav", {"y": list(scale) * 5}, {"y": scale})
+    with pytest.warns(DataWarning, match="ranks '-9. Refused', .Don't know. on its scale"):
+        br.glm("y ~ 1", read_table(path), family="ordinal")
+    confirmed = br.glm("y ~ 1", read_table(path), family="ordinal", levels=list(scale.values()))
+    assert len(confirmed.levels) == 5
+    answers = read_table(path, na_values=[-9, 8]).dropna()
+    assert br.glm("y ~ 1", answers, family="ordinal").levels == ["Low", "Medium", "High"]
+
+
 def test_configs_and_the_command_line(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (folder := tmp_path / "study").mkdir()
@@ -324,3 +370,5 @@ def test_configs_and_the_command_line(tmp_path, monkeypatch, capsys):
     reading = ["--columns", "rank", "--no-value-labels"]
     assert main(["predict", "named.nc", str(FILES / "types.rds"), *reading]) == 0
     assert capsys.readouterr().out.splitlines()[1].startswith("Ann,1,")
+    assert main(["predict", "named.nc", str(FILES / "types.rds"), "--out", "new.dta"]) == 1
+    assert "Cannot write a .dta file" in capsys.readouterr().err

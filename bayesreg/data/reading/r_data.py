@@ -52,18 +52,41 @@ def _entries(pairs: Node | None) -> Iterator[tuple[Node, Node]]:
         pairs = pairs.value[1]
 
 
-def _deferred_strings(state: Node) -> tuple[Any, list[Node]]:
-    """Expand ``as.character(numbers)``, which R saves unconverted. rdata alone loses its NAs."""
-    from rdata.parser import DEFAULT_ALTREP_MAP
+def _spelt(number: float, whole: bool, penalty: int) -> bytes:
+    """A number as ``as.character`` writes it: the shorter of two notations, to 15 digits.
 
-    source, notation = state.value
-    numbers = np.ma.filled(source.value.astype(float), np.nan)
-    rounded = np.array([float(f"{number:.15g}") for number in numbers])  # R writes 15 digits.
-    state = replace(state, value=(replace(source, value=rounded), notation))
-    info, strings = DEFAULT_ALTREP_MAP[b"deferred_string"](state)
-    for at in np.flatnonzero(np.isnan(numbers)):
-        strings[at].value = None
-    return info, strings
+    A number of R's ``whole`` type is never scientific, and other numbers have that ``penalty``.
+    """
+    if not np.isfinite(number):
+        return {"inf": b"Inf", "-inf": b"-Inf"}.get(str(number), b"NaN")
+    rounded = float(f"{number:.15g}") + 0.0  # R has no "-0".
+    # Every digit before the point is kept, so long identifiers stay distinct.
+    fixed = (
+        f"{number:.0f}" if abs(number) >= 1e15 else np.format_float_positional(rounded, trim="-")
+    )
+    scientific = np.format_float_scientific(rounded, trim="-")
+    return (fixed if whole or len(fixed) <= len(scientific) + penalty else scientific).encode()
+
+
+def _deferred_strings(state: Node) -> tuple[Any, list[Node]]:
+    """Expand ``as.character(numbers)``, which R saves unconverted.
+
+    rdata would lose the NAs, and write the integer 100000 as "1e+05".
+    """
+    source, penalty = state.value
+    whole = _kind(source) == "INT"
+    numbers = np.ma.getdata(source.value)
+    # Of the doubles that are not numbers, NA is the one whose low bits are 1954.
+    absent = np.ma.getmaskarray(source.value)
+    if not whole:
+        absent = np.isnan(numbers) & (numbers.view(np.uint64) & 0xFFFFFFFF == 1954)
+    kinds = type(source.info.type)
+    info = replace(source.info, type=kinds.STR, object=False, attributes=False, gp=0)
+    string = replace(source, info=replace(info, type=kinds.CHAR), attributes=None)
+    return info, [
+        replace(string, value=None if gap else _spelt(number, whole, int(penalty.value[0])))
+        for number, gap in zip(numbers.tolist(), absent, strict=True)
+    ]
 
 
 def _parsed(content: bytes) -> Any:
@@ -91,7 +114,16 @@ def _parsed(content: bytes) -> Any:
         b"wrap_list": parser.DEFAULT_ALTREP_MAP[b"wrap_real"],
     }
     with silencing_libraries():  # It warns when it is not told the file's extension.
-        return parser.parse_data(content, altrep_constructor_dict=compact)
+        try:
+            return parser.parse_data(content, altrep_constructor_dict=compact)
+        except BayesRegError:
+            raise
+        except Exception as error:  # A sound file fails in the same ways as a damaged one.
+            raise BayesRegError(
+                f"Either it holds an object that rdata cannot parse, as many fitted models and "
+                f"plots are, or it is cut short or damaged ({error!r:.200}). Open it in R, and "
+                f"save just the table with saveRDS(), or failing that with write.csv()."
+            ) from error
 
 
 def _decoder(native: str | None) -> Decoder:

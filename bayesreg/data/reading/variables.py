@@ -225,7 +225,8 @@ def _column(variable: Variable, options: Options) -> tuple[pd.Series, dict[float
         if name in options.text or (used and (len(used) == len(codes) or _is_text(values))):
             return _as_levels(values, labels), {}
         if used:
-            return values, used
+            # An indicator often has a label for its 1 alone, and is rightly a number.
+            return values, {} if codes == [0, 1] else used
     if variable.clock:
         values = _as_times(name, values, variable.clock)
         if spellings := spellings_for(name, options.na_values):

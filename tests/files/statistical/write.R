@@ -66,6 +66,15 @@ types$m <- cbind(a = 1:3, b = 4:6)
 types$nested <- list(1, 2:3, "x")
 saveRDS(types, "types.rds")
 
+# R saves as.character(numbers) as the numbers, until something looks at the text.
+whole <- c(100000L, -2000000L, 7L, NA, 0L, 1L, 2L)
+deferred <- data.frame(
+  whole = as.character(whole), level = factor(whole),
+  real = as.character(c(1e5, 1 / 3, 1e-4, NA, NaN, -Inf, 0.1 + 0.2)),
+  id = as.character(1234567890123451 + 0:6)
+)
+saveRDS(deferred, "deferred.rds")
+
 # A workspace with code in it, which would leave a file behind if any of it ran.
 first <- data.frame(x = c(1, 2))
 second <- structure(list(y = c(3, 4)), class = c("data.table", "data.frame"), row.names = c(NA, -2L),
