@@ -16,7 +16,8 @@ sys.path.append(str(Path(__file__).parent / "_extensions"))
 
 project = "bayesreg"
 release = bayesreg.__version__
-extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "mathml", "reference"]
+extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+extensions += ["html_tables", "mathml", "reference"]
 
 root_doc = "docs/index"
 include_patterns = ["docs/**.md", "notebooks/*.ipynb", "CHANGELOG.md", "bayesreg/**/CREDITS.md"]

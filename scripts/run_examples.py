@@ -3,9 +3,10 @@
     python scripts/run_examples.py docs/priors.md README.md    # or no page, for all of them
 
 Blocks marked `python` run in order, in one namespace and an empty folder. Blocks marked `py` do not
-run. This script owns every block marked `output`, the pictures docs/images/PAGE-N.png with the
-lines that show them, and the comment at the foot of the page. tests/test_docs.py calls `run` and
-`staleness`.
+run. This script owns every block marked `output`, the files docs/images/PAGE-N.* with the lines
+that name them, and the comment at the foot of the page. A new picture gets a draft of its
+alternative text, which starts "Plot of". Any other text that you put there is kept.
+tests/test_docs.py calls `run` and `staleness`.
 """
 
 import argparse
@@ -34,15 +35,19 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image
 
+import bayesreg as br
+
 ROOT = Path(__file__).resolve().parents[1]
 IMAGES = ROOT / "docs" / "images"
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 COLUMNS = 88
 DOTS_PER_INCH = 110
+DRAFT = "Plot of "
 
 EXAMPLE = re.compile(r"^```python\n(.*?)^```$", re.S | re.M)
 OUTPUT = re.compile(r"\n+(?P<fence>`{3,})output\n(?P<text>.*?)^(?P=fence)$", re.S | re.M)
 PICTURE = re.compile(r"\n+!\[(?P<text>.*)\]\((?:docs/)?images/[\w-]+-\d+\.png\)$", re.M)
+TABLE = re.compile(r"\n+<!-- In the site: .*\.html -->$", re.M)
 STAMP = re.compile(r"\n+<!-- Outputs written by scripts/run_examples.py for code \w+\. -->$", re.M)
 NUMBER = re.compile(r"-?\d+(?:\.\d+)?(?:e[-+]?\d+)?")
 WARNING = re.compile(r"^(\w*Warning): ", re.M)
@@ -50,10 +55,11 @@ WARNING = re.compile(r"^(\w*Warning): ", re.M)
 
 @dataclass(frozen=True)
 class Run:
-    """A page with fresh outputs, its figures by file name, and the variables that it left."""
+    """A page with fresh outputs, its figures and tables by file name, and its variables."""
 
     text: str
     figures: dict[str, Figure]
+    tables: dict[str, br.Table]
     names: dict[str, Any]
 
 
@@ -92,8 +98,8 @@ def _fresh_session() -> Iterator[None]:
         yield
 
 
-def _execute(code: str, label: str, names: dict[str, Any]) -> tuple[str, list[Figure]]:
-    """Run one block as a notebook would run a cell, and return its text and its figures."""
+def _execute(code: str, label: str, names: dict[str, Any]) -> tuple[str, list[Figure], Any]:
+    """Run one block as a notebook would run a cell, and return its text, figures and value."""
     tree = ast.parse(code, label)
     last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
     already_open = set(plt.get_fignums())
@@ -114,18 +120,19 @@ def _execute(code: str, label: str, names: dict[str, Any]) -> tuple[str, list[Fi
     text = printed.getvalue().replace(f"{Path.cwd()}{os.sep}", "")
     if private := re.search(rf" at 0x[0-9a-f]+|{re.escape(str(ROOT))}/|site-packages", text):
         raise ValueError(f"{label} shows an address or a path ({private[0]!r}):\n{text}")
-    return "\n".join(map(_folded, text.splitlines())).strip("\n"), figures
+    return "\n".join(map(_folded, text.splitlines())).strip("\n"), figures, value
 
 
 def _describe(figure: Figure) -> str:
-    """Alternative text for a figure, made from its titles, its axes' labels and its caption."""
+    """A draft of a figure's alternative text: its titles, labels and caption's first sentence."""
     panels = []
     for ax in figure.axes:
         axes = " against ".join(filter(None, [ax.get_ylabel(), ax.get_xlabel()]))
         panels.append(": ".join(filter(None, [ax.get_title() or ax.get_title("left"), axes])))
     parts = dict.fromkeys(filter(None, [figure.get_suptitle(), *panels]))
-    words = f"Plot of {'; '.join(parts) or 'the result above'}. {figure.get_supxlabel()}"
-    return textwrap.shorten(re.sub(r"[\[\]\\$*<>`]", " ", words), 200, placeholder=" ...")
+    caption = re.split(r"(?<=\.)\s", figure.get_supxlabel())[0]
+    words = f"{DRAFT}{'; '.join(parts) or 'the result above'}. {caption}"
+    return " ".join(re.sub(r"[\[\]\\$*<>`]", " ", words).split())
 
 
 def _stamp(text: str) -> str:
@@ -138,36 +145,45 @@ def _stamp(text: str) -> str:
 def run(page: Path) -> Run:
     """Run a page's examples. Nothing is written."""
     source = page.read_text(encoding="utf-8")
-    for owned in OUTPUT, PICTURE, STAMP:
+    descriptions = iter([PICTURE.findall(below) for below in EXAMPLE.split(source)[2::2]])
+    for owned in OUTPUT, PICTURE, TABLE, STAMP:
         source = owned.sub("", source)
     names: dict[str, Any] = {"__name__": "__main__"}
     figures: dict[str, Figure] = {}
+    tables: dict[str, br.Table] = {}
     folder = IMAGES.relative_to(page.parent, walk_up=True).as_posix()
 
     def with_output(example: re.Match[str]) -> str:
         """An example, followed by what it shows."""
         label = f"{page.name}, the block that starts {example[1].splitlines()[0]!r}"
-        text, drawn = _execute(example[1], label, names)
+        text, drawn, value = _execute(example[1], label, names)
         parts = [example[0]]
         if text:
             fence = "````" if "```" in text else "```"
             parts.append(f"{fence}output\n{text}\n{fence}")
+        if isinstance(value, br.Table):
+            name = f"{page.stem.lower()}-{len(tables) + 1}.html"
+            tables[name] = value
+            parts.append(f"<!-- In the site: {folder}/{name} -->")
+        written = iter(next(descriptions))
         for figure in drawn:
             name = f"{page.stem.lower()}-{len(figures) + 1}.png"
             figures[name] = figure
-            parts.append(f"![{_describe(figure)}]({folder}/{name})")
+            words = next(written, DRAFT)
+            words = _describe(figure) if words.startswith(DRAFT) else words
+            parts.append(f"![{words}]({folder}/{name})")
         return "\n\n".join(parts)
 
     with _fresh_session():
         text = EXAMPLE.sub(with_output, source)
     if EXAMPLE.search(text):
         text = f"{text.rstrip()}\n\n{_stamp(text)}\n"
-    return Run(text, figures, names)
+    return Run(text, figures, tables, names)
 
 
 def _shown(text: str) -> str:
-    """All the outputs of a page, and the descriptions of its pictures."""
-    return "\n".join(found["text"] for kind in (OUTPUT, PICTURE) for found in kind.finditer(text))
+    """All the outputs of a page."""
+    return "\n".join(found["text"] for found in OUTPUT.finditer(text))
 
 
 def _share_matched(old: list[float], new: list[float]) -> float:
@@ -224,11 +240,13 @@ def update(page: Path) -> str:
     """Run a page, replace its outputs and pictures, and return a line that says what it shows."""
     result = run(page)
     IMAGES.mkdir(exist_ok=True)
-    for path in IMAGES.glob("*.png"):
+    for path in IMAGES.iterdir():
         if re.fullmatch(rf"{re.escape(page.stem.lower())}-\d+", path.stem):
             path.unlink()
     for name, figure in result.figures.items():
         _save(figure, IMAGES / name)
+    for name, table in result.tables.items():
+        (IMAGES / name).write_text(table._repr_html_(), encoding="utf-8")
     page.write_text(result.text, encoding="utf-8")
 
     outputs = [found["text"] for found in OUTPUT.finditer(result.text)]

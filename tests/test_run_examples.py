@@ -49,6 +49,29 @@ def test_outputs_stand_under_their_blocks_and_a_second_run_changes_nothing(page)
     assert page.read_text() == text
 
 
+def test_an_authors_description_stays_with_its_picture_and_a_draft_follows_the_figure(page):
+    run_examples.update(page)
+    text = page.read_text().replace("Plot of rate against dose.", "The rate levels off.")
+    second = (
+        '```python\nFigure().add_subplot(xlabel="age")\n```\n\n![Plot of x.](images/page-2.png)'
+    )
+    page.write_text(text.replace("```py\n", f"{second}\n\n```py\n"))
+    run_examples.update(page)
+    assert run_examples.PICTURE.findall(page.read_text()) == [
+        "Plot of age.",
+        "The rate levels off.",
+    ]
+
+
+def test_a_table_is_kept_as_html_for_the_site(page):
+    fit = 'br.linear("age ~ educ", br.datasets.load("anes96")).fit("exact")'
+    page.write_text(f"```python\nimport bayesreg as br\nbr.table({fit})\n```\n")
+    run_examples.update(page)
+    run_examples.update(page)
+    assert page.read_text().count("```\n\n<!-- In the site: images/page-1.html -->\n") == 1
+    assert ">educ</td>" in (page.parent / "images" / "page-1.html").read_text()
+
+
 def test_a_picture_goes_with_its_block_and_those_of_other_pages_stay(page):
     run_examples.update(page)
     (page.parent / "images" / "page-two-1.png").touch()
