@@ -267,7 +267,8 @@ class Questions:
         """Say how likely each level of a factor is to be the best, and what choosing it may lose.
 
         A level's mean is that of ``average(at={name: level})``: every row is given that level, and
-        keeps its other predictors.
+        keeps its other predictors. A group, such as a class in ``(1 | class)``, brings with it the
+        columns that have one value in each group, such as its school.
 
         Parameters
         ----------
@@ -276,7 +277,8 @@ class Questions:
         higher : bool
             Whether a higher mean is better. Pass False for a cost, or for the risk of a harm.
         by : str, list of str or array, optional
-            Find the best level within each group of rows.
+            Find the best level within each group of rows. Groups that are nested in a column named
+            here compete only with those beside them.
         values : list, optional
             The levels or numbers to choose among; by default all the levels.
         prob, interval, data, weights, groups, seed

@@ -16,6 +16,20 @@ _MOST_COEFFICIENTS = 500
 _DIGITS = 3
 
 
+def _places(spread: float) -> int | None:
+    """The decimal places of a row whose posterior has this spread."""
+    places = rounding.decimals_for(spread, _DIGITS)
+    # Whole numbers are written out, since rounding them to tens would save no room.
+    return max(places, 0) if places and places > -_DIGITS else places
+
+
+def _written(value: float, places: int | None, positive: bool) -> str:
+    """A rounded number. One that cannot be zero, such as the lower end of an sd, keeps a digit."""
+    if positive and places is not None and not round(value, places):
+        places = rounding.decimals_for(value, 1)
+    return rounding.written(value, places)
+
+
 def of(posterior: Posterior) -> tuple[pd.DataFrame, str]:
     """The rows as text, with every coefficient, sd and correlation first, and their footnote."""
     layout = posterior.spec.layout
@@ -27,10 +41,11 @@ def of(posterior: Posterior) -> tuple[pd.DataFrame, str]:
         shown = np.append(shown, levels)
     elif len(levels):
         hidden.append(f"{len(levels):,} group effects")
-    columns = interval(posterior.flat[:, shown], 0.9)
-    # Whole numbers are written out, since rounding them to tens would save no room.
-    places = [rounding.decimals_for(sd, _DIGITS) for sd in columns["sd"]]
-    places = [max(each, 0) if each and each > -_DIGITS else each for each in places]
-    texts = {name: list(map(rounding.written, own, places)) for name, own in columns.items()}
+    draws = posterior.flat[:, shown]
+    columns = interval(draws, 0.9)
+    # A long tail inflates the sd far beyond the interval, whose ends would be rounded away.
+    places = list(map(_places, np.fmin(columns["sd"], columns["upper"] - columns["lower"])))
+    positive = draws.min(axis=0) > 0
+    texts = {name: list(map(_written, own, places, positive)) for name, own in columns.items()}
     more = f"; {' and '.join(hidden)} are in summary()" if hidden else ""
     return pd.DataFrame(texts, [layout.labels[k] for k in shown]), f"90% intervals{more}"

@@ -9,17 +9,18 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
 from bayesreg.base.errors import BayesRegError
 from bayesreg.data.formulas import factors
 from bayesreg.data.formulas.design import Design, Product
 from bayesreg.data.formulas.evaluation import Evaluator
+from bayesreg.data.formulas.factors import Factor
 from bayesreg.data.rows import MU
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.priors import centring, monomials
@@ -41,13 +42,15 @@ class Standardized(NamedTuple):
 class _Predictors:
     """Maps a formula's coefficients to those of standardised predictors.
 
-    ``uncentred`` collects the predictors whose zero is part of the model, as in ``y ~ x:z``.
+    ``uncentred`` collects the predictors whose zero is part of the model, as in ``y ~ x:z``, and
+    ``scaled`` all that have been divided by their sds.
     """
 
     def __init__(self, spec: Spec) -> None:
         """Take the training rows, if they are in memory; a binomial's count by their trials."""
         self.spec = spec
         self.uncentred: dict[str, None] = {}
+        self.scaled: dict[str, None] = {}
         self.counts = None if spec.rows is None else spec.rows.counts * spec.rows.trials
 
     def _evaluated(self, predictor: Any) -> np.ndarray:
@@ -84,6 +87,7 @@ class _Predictors:
     def map_of(self, design: Design, parameter: str) -> sparse.csr_array:
         """The matrix that takes a design's coefficients to their standardised values."""
         recipe = self.spec.recipe
+        design = _with_whole_expressions(design, recipe.functions)
         columns = monomials.monomials(design, recipe.functions)
         dummies = {factor.source for factor in design.factors if factor.levels is not None}
         used = dict.fromkeys(p for column in columns for p, _ in sorted(column.powers, key=repr))
@@ -95,14 +99,34 @@ class _Predictors:
         derivatives = monomials.derivatives(design, columns)
         moved = [p for p in found if p in derivatives and p not in anchored]
         self.uncentred |= dict.fromkeys(_name(p) for p in found if p not in moved)
+        self.scaled |= dict.fromkeys(map(_name, found))
         shifts = [(derivatives[p], found[p][0]) for p in moved]
         sizes = [
-            column.multiple * math.prod(found[p][1] ** n for p, n in column.powers if p in found)
+            abs(column.multiple)
+            * math.prod(found[p][1] ** n for p, n in column.powers if p in found)
             for column in columns
         ]
         return (
             sparse.diags_array(np.array(sizes, float)) @ centring.shifted(shifts, len(columns))[0]
         )
+
+
+def _with_whole_expressions(design: Design, functions: Collection[str]) -> Design:
+    """``design``, in which a product or power that lacks its lower terms is a column of its own.
+
+    Alone, ``I(girth**2 * height)`` is a volume, and its size is its own sd.
+    """
+    free = monomials.derivatives(design, monomials.monomials(design, functions))
+
+    def whole(factor: Factor) -> Factor:
+        """The factor, marked as not to be looked into if it is such an expression."""
+        alone = Design((factor,), (Product("", ((0, False),)),), ("",))
+        first, *more = monomials.monomials(alone, functions)
+        if more or first.degree < 2 or all(p in free for p, _ in first.powers):
+            return factor
+        return replace(factor, source=factor.source._replace(lookup=True))
+
+    return replace(design, factors=tuple(map(whole, design.factors)))
 
 
 def _mean_and_sd(values: np.ndarray, counts: np.ndarray) -> tuple[float, float]:
@@ -160,15 +184,26 @@ def _map_groups(
         out[:, index] = covariance[:, i, j] / (spreads[:, i] * spreads[:, j])
 
 
-def _meaning(noise: str | None, uncentred: Sequence[str]) -> str:
-    """The sentences that say what the standardised parameters are."""
+def _meaning(noise: str | None, predictors: _Predictors, tied: Sequence[str]) -> str:
+    """The sentences that say what the standardised parameters are.
+
+    The groups ``tied`` have effects that are independent at the old zero, and not at the new.
+    """
     response = "and so is the response" if noise else "and the response keeps its own scale"
     text = (
         f"Numeric predictors are in standard deviations from their means, {response}. Factors are "
         f"not rescaled."
     )
-    if uncentred:
+    values = predictors.spec.recipe.values
+    if values and not predictors.scaled.keys().isdisjoint(values.pairs):
+        text += " A column of 0 and 1, or of booleans, counts as numeric."
+    if uncentred := predictors.uncentred:
         text += f" The model depends on the zero of {', '.join(uncentred)}, which is kept."
+    if tied:
+        text += (
+            f" The effects of {', '.join(tied)} are independent at the predictors' old zeros, and "
+            f"so are correlated at their means."
+        )
     return text
 
 
@@ -181,12 +216,20 @@ def of(posterior: Posterior) -> Standardized:
             "A nonlinear formula has no standardised coefficients, since its curve depends on the "
             "columns' units. Compare predictors with effects()."
         )
+    if spec.source.moments is None:
+        raise BayesRegError(
+            "standardized=True needs the means and sds of the training rows, which were not saved "
+            "with this fit. Leave it out, or use a fit that was saved with its rows."
+        )
     noise = spec.response.standardized_noise()
-    # This also refuses a fit that was saved without its rows.
+    if noise in spec.recipe.designs and not spec.recipe.designs[noise].constant_columns.any():
+        noise = None  # No coefficient of its formula could take up a change of units.
     mean, sd = spec.moments.mean[-1], spec.moments.sd[-1]
     centre, unit = (mean, sd or 1.0) if noise else (0.0, 1.0)
     units = defaultdict(lambda: 1.0, {MU: unit})
     predictors = _Predictors(spec)
+    if noise and not spec.recipe.design.constant_columns.any():
+        predictors.uncentred[spec.recipe.response.text] = None
     at = {variable.name: variable.indices for variable in layout.variables}
     theta = posterior.flat
     out = np.full_like(theta, np.nan)
@@ -213,13 +256,17 @@ def of(posterior: Posterior) -> Standardized:
     sharing = defaultdict(list)
     for group in spec.recipe.groups:
         sharing[group.parameter, group.by].append(group)
+    tied = {}
     for (name, _), terms in sharing.items():
         matrix = predictors.map_of(_joined([term.design for term in terms]), name).toarray()
         _map_groups(terms, matrix / units[name], at, theta, out)
+        blocks = [np.eye(len(term.design.names)) + term.correlated for term in terms]
+        if matrix[linalg.block_diag(*blocks) == 0].any():
+            tied[terms[0].name] = None
 
     for monotone in spec.recipe.terms_of(Monotone).values():
         total, shares, _ = (at[variable.name] for variable in monotone.variables())
         out[:, total] = theta[:, total] / units[monotone.parameter]
         out[:, shares] = theta[:, shares]
-    meaning = _meaning(noise, list(predictors.uncentred))
+    meaning = _meaning(noise, predictors, list(tied))
     return Standardized(out.reshape(posterior.theta.shape), meaning)

@@ -142,3 +142,94 @@ def test_a_summary_can_leave_out_the_levels(clinics):
 def test_bad_options_are_refused(arms, ask, message):
     with pytest.raises(br.BayesRegError, match=message):
         ask(arms)
+
+
+@pytest.fixture(scope="module")
+def classes():
+    """Twelve classes with the same pupils, in four schools; ids are too long for a float."""
+    rng = np.random.default_rng(0)
+    k = np.arange(120) // 10
+    data = pd.DataFrame({"id": 2**60 + 1 + 10**6 * k, "school": k // 3, "small": k % 2 > 0})
+    data = data.assign(x=np.arange(120) % 10, town=np.where(k < 6, "east", "west"))
+    y = 0.1 * data.x + data.school + data.small + rng.normal(0, 0.5, 12)[k] + rng.normal(size=120)
+    return data.assign(y=y)
+
+
+@pytest.fixture(scope="module")
+def nested(classes):
+    return br.linear("y ~ x + small + (1 | school) + (1 | id)", classes).fit()
+
+
+def test_a_group_is_ranked_with_its_own_school_and_traits(nested, classes):
+    means = nested.average_draws(by="id")
+    table = nested.best("id")
+    assert list(table.index) == list(classes.id.unique())
+    np.testing.assert_allclose(table["mean"], means.mean())
+    np.testing.assert_allclose(table.p_best, means.eq(means.max(axis=1), axis=0).mean())
+    assert "that level's own small, school" in table.attrs["estimand"]
+
+
+@pytest.mark.parametrize("by", ["school", "small", "town"])
+def test_groups_compete_only_where_they_lie(nested, classes, by):
+    means = nested.average_draws(by="id")
+    table = nested.best("id", by=by)
+    assert len(table) == 12
+    for label, ids in classes.groupby(by).id.unique().items():
+        losses = means[ids].rsub(means[ids].max(axis=1), axis=0)
+        np.testing.assert_allclose(table.xs(label, level=by).expected_loss, losses.mean())
+
+
+def test_ranking_groups_needs_their_rows(nested, classes, tmp_path):
+    nested.save(tmp_path / "fit.nc", include_data=False)
+    loaded = br.load(tmp_path / "fit.nc")
+    np.testing.assert_allclose(loaded.best("id", data=classes), nested.best("id"))
+    for data in (None, classes.head(20)):
+        with pytest.raises(br.BayesRegError, match="Pass the training rows"):
+            loaded.best("id", data=data)
+
+
+def test_groups_of_one_row_are_adjusted_with_a_warning():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"g": range(20), "x": rng.normal(size=20), "se": 0.5})
+    data["y"] = 3 * data.x + rng.normal(size=20)
+    fit = br.linear("y ~ x + (1 | g)", data, sigma="se").fit()
+    with pytest.warns(br.EstimateWarning, match="adjusted for 'x'"):
+        table = fit.best("g")
+    np.testing.assert_allclose(table["mean"], fit.average(at={"g": range(20)})["mean"])
+
+
+def test_levels_that_cannot_differ_are_not_ranked(clinics):
+    with pytest.raises(br.BayesRegError, match="nothing to choose"):
+        clinics.best("clinic", groups=False)
+    with pytest.raises(br.BayesRegError, match="one number for all rows"):
+        clinics.best("clinic", parameter="sigma")
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [2**60 + np.arange(3), pd.date_range("2020-01-01", periods=3), np.float32([0.1, 0.2, 0.3])],
+)
+def test_levels_are_matched_however_they_are_stored(levels):
+    data = pd.DataFrame({"g": levels.repeat(10), "y": np.arange(30.0)})
+    fit = br.linear("y ~ C(g)", data).fit("exact")
+    found = fit.effect_draws("g", pairs={"last": {levels[2]: 1, levels[0]: -1}})
+    np.testing.assert_allclose(found["last"], fit.draws().iloc[:, 2])
+    assert list(fit.best("g").p_best) == [0, 0, 1]
+
+
+def test_equal_averages_have_a_ratio_of_exactly_one():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"g": np.arange(60) % 3, "on": np.arange(60) % 2, "y": rng.poisson(4, 60)})
+    fit = br.glm("y ~ on:C(g)", data, family="poisson").fit()
+    pairs = {"rest": {0: -1, 1: 0.3, 2: 0.7}}
+    assert fit.effects("g", by="on", pairs=pairs, kind="ratio", rope=1).p_rope["rest", 0] == 1
+
+
+def test_a_long_tail_does_not_round_away_a_printed_interval():
+    data = pd.DataFrame({"y": [3, 4, 5, 4] * 8})
+    fit = br.glm("y ~ 1", data, family="negativebinomial").fit()
+    row = fit.summary().loc["alpha"]
+    assert row.sd > 1000 * row.lower
+    (line,) = (line for line in str(fit).splitlines() if line.startswith("alpha"))
+    lower, upper = map(float, line.split()[-2:])
+    assert (lower, upper) == (pytest.approx(row.lower, rel=0.1), pytest.approx(row.upper, rel=0.01))

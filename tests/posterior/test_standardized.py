@@ -98,6 +98,25 @@ def test_independent_slopes_add_to_the_sd_at_the_mean():
     at_mean = np.hypot(draws["sd(Intercept|site)"], data.x.mean() * draws["sd(x|site)"])
     found = fit.summary(standardized=True)["mean"]["sd(Intercept|site)"]
     assert found == pytest.approx(at_mean.mean() / data.y.std())
+    assert "correlated at their means" in fit.summary(standardized=True).attrs["estimand"]
+
+
+@pytest.mark.parametrize("term", ["I(-2 * x)", "I(x ** 2)", "I(x ** 2 * z)"])
+def test_an_expression_alone_is_scaled_by_its_own_sd(term):
+    data = table()
+    fit = br.linear(f"y ~ {term}", data).fit("exact")
+    ratio = fit.summary(standardized=True)["mean"][term] / fit.summary()["mean"][term]
+    assert ratio == pytest.approx(data.eval(term[1:]).std() / data.y.std())
+
+
+def test_the_estimand_says_what_became_of_the_response_and_of_booleans():
+    data = table().assign(on=lambda d: d.dose > 1)
+    said = br.linear("y ~ 0 + x + on", data).fit("exact").summary(standardized=True).attrs
+    assert "the zero of y, x, on" in said["estimand"]
+    assert "booleans, counts as numeric" in said["estimand"]
+    fit = br.linear("y ~ x; sigma ~ 0 + x", data).fit("laplace")
+    assert factor_on(fit) == pytest.approx(data.x.std())
+    assert "keeps its own scale" in fit.summary(standardized=True).attrs["estimand"]
 
 
 def test_a_dask_table_uses_all_its_rows():

@@ -291,12 +291,14 @@ class LinearAverager(AdditiveAverager):
         predictor = self.predictor
         weights = self.rows.counts
         each_row = len(rows) == len(weights)
-        if (rows := predictor.present(rows)).groups:
+        rows = predictor.present(rows)
+        # Rows that are all set to one group, as in ranking groups, also have an average row.
+        if rows.groups and (not each_row or any(np.ptp(c.codes) for c in rows.groups)):
             rows = replace(rows, index=self.rows.index, weights=weights)
             return self._sum(rows, partial(predictor.part, parameter=MU))
         if each_row:
             means = [self.subgroups.column_sums(weights, c.values) for c in rows.terms]
-            rows = _with_columns(rows, means)
+            rows = _with_columns(rows.take(np.zeros(len(self.subgroups), dtype=int)), means)
         return np.zeros((len(self.subgroups), len(predictor.theta))) + predictor.part(rows, MU)
 
     def _means_at(self, name: str, values: list[Any]) -> np.ndarray:

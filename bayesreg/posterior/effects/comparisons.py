@@ -13,7 +13,7 @@ from scipy import sparse
 from bayesreg.base.errors import BayesRegError, check_known, listing
 from bayesreg.data.formulas import syntax
 from bayesreg.data.formulas.factors import Factor
-from bayesreg.data.labels import label_of
+from bayesreg.data.labels import label_of, positions
 from bayesreg.model.spec import Spec
 from bayesreg.posterior.effects import population
 
@@ -92,16 +92,26 @@ def factor_of(spec: Spec, factors: list[Factor]) -> Factor | None:
     return None
 
 
-def _as_values(name: str, listed: list[Any], levels: list[str] | None, labelled: bool) -> list[Any]:
-    """Check values of a column; give labels if the column is ``labelled``, and otherwise floats."""
+def values_of(levels: list[str], labelled: bool) -> list[Any]:
+    """A column's levels as its values: labels if it is ``labelled``, and otherwise numbers.
+
+    Whole numbers are integers, since a float would round a long id to another.
+    """
     if labelled:
-        listed = [label_of(value) for value in listed]
-        check_known(f"level of {name!r},", listed, levels or listed)
-        return listed
-    if levels:  # As in C(x), whose tables show the numbers as text.
-        listed = [float(v) if isinstance(v, str) and v in levels else v for v in listed]
-        numbers = [float(level) for level in levels]
-        check_known(f"level of {name!r},", (v for v in listed if v not in numbers), levels)
+        return levels
+    return [int(text) if text.removeprefix("-").isdecimal() else float(text) for text in levels]
+
+
+def _as_values(name: str, listed: list[Any], levels: list[str] | None, labelled: bool) -> list[Any]:
+    """Check values of a column; give labels if the column is ``labelled``, and else numbers."""
+    labels = [label_of(value) for value in listed]
+    if levels:
+        at = positions(labels, tuple(levels))
+        unknown = itertools.compress(labels if labelled else listed, at < 0)
+        check_known(f"level of {name!r},", unknown, levels)
+        return values_of([levels[k] for k in at], labelled)
+    if labelled:
+        return labels
     if not all(map(population.is_finite, listed)):
         raise BayesRegError(
             f"{name!r} holds numbers, so values must be finite ones; got {listed!r:.80}."
@@ -122,7 +132,7 @@ def checked_values(name: str, values: Any, levels: list[str] | None, labelled: b
 
 def _value_labels(values: list[Any]) -> list[str]:
     """Short, distinct texts for the values that are compared, with negative ones in brackets."""
-    short = [v if isinstance(v, str) else f"{v:.6g}" for v in values]
+    short = [f"{v:.6g}" if isinstance(v, float) else str(v) for v in values]
     if len(set(short)) < len(short):
         short = [label_of(value) for value in values]
     return [f"({text})" if text.startswith("-") else text for text in short]

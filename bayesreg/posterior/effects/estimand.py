@@ -103,7 +103,7 @@ def readers(spec: Spec, only: Only = None, offsets: bool = True) -> dict[str, li
     return uses
 
 
-def _grouping_only(spec: Spec) -> set[str]:
+def grouping_only(spec: Spec) -> set[str]:
     """The columns that label groups and are not predictors too."""
     return {name for term in spec.recipe.groups for name in term.by} - set(readers(spec))
 
@@ -111,11 +111,11 @@ def _grouping_only(spec: Spec) -> set[str]:
 def placeholders(spec: Spec, groups: bool | str, by: Any) -> dict[str, Any]:
     """A dummy value for each grouping column whose levels go unused, so ``data`` may omit it."""
     named = {name for name in as_list(by) if isinstance(name, str)}
-    unused = set() if groups is True else _grouping_only(spec) - named
+    unused = set() if groups is True else grouping_only(spec) - named
     return {name: "any" if spec.recipe.kinds[name] else 0 for name in sorted(unused)}
 
 
-def _determines(finer: list[pd.Series], coarser: pd.Series) -> bool:
+def determines(finer: list[pd.Series], coarser: pd.Series) -> bool:
     """Whether the columns ``finer`` determine ``coarser``, as a class does its school.
 
     It is False if ``coarser`` is constant.
@@ -134,21 +134,21 @@ def _named_by(spec: Spec, people: Population, columns: set[str]) -> set[str]:
         """Whether one of the columns of ``by`` names a grouping column."""
         if own.name in spec.recipe.kinds and own.name in people.by_names:
             return own.name == column.name
-        return _determines([own], column) and _determines([column], own)
+        return determines([own], column) and determines([column], own)
 
     named = {name for name in columns for own in people.by if names(own, people.frame[name])}
     if not named:
         return named
     table = people.frame if spec.rows is None else spec.table
     finer = [table[name] for name in named]
-    return named | {name for name in columns if _determines(finer, table[name])}
+    return named | {name for name in columns if determines(finer, table[name])}
 
 
-def of(query: Query, at: Collection[str]) -> Estimand:
+def of(query: Query, at: Collection[str], along: Collection[str] = ()) -> Estimand:
     """Decide how an average treats each random effect: as fitted, integrated out, or zero.
 
     With groups="population", a term keeps its fitted effects if ``by`` and ``at`` name all its
-    columns, and is otherwise integrated out.
+    columns, and is otherwise integrated out. Columns that are set ``along`` with those count too.
     """
     spec = query.spec
     groups = query.groups
@@ -156,14 +156,15 @@ def of(query: Query, at: Collection[str]) -> Estimand:
     if groups != POPULATION:
         return Estimand(terms, {}, {}) if groups else Estimand({}, {}, terms)
     columns = {name for term in terms.values() for name in term.by}
-    named = _named_by(spec, query.people, columns) | set(at)
+    named = _named_by(spec, query.people, columns) | {*at, *along}
     kept = {k: term for k, term in terms.items() if set(term.by) <= named}
     used = {name for term in kept.values() for name in term.by}
-    for name in (name for name in at if name in _grouping_only(spec) - used):
+    for name in (name for name in at if name in grouping_only(spec) - used):
         term = next(term for term in terms.values() if name in term.by)
         raise BayesRegError(
-            f"at= sets {name!r}, which only labels the levels of {term.name} together with "
-            f"{listing(c for c in term.by if c not in named)}. Name those too, in at= or by=."
+            f"This call sets {name!r}, which only labels the levels of {term.name} together with "
+            f"{listing(c for c in term.by if c not in named)}. Name those too, in by= or in the "
+            f"at= of average()."
         )
     return Estimand(kept, {k: term for k, term in terms.items() if k not in kept}, {})
 

@@ -35,6 +35,7 @@ from bayesreg.posterior.prediction.unseen_tail import warn_of_unseen_tail
 _SPAN = 129
 # The arrays of draws, each the size of the answer, that are in memory at once.
 _COPIES = 4
+_ROUNDING = 4 * np.finfo(float).eps
 
 
 class _Change(NamedTuple):
@@ -101,7 +102,7 @@ def _plan_change(averager: Averager, name: str, values: Any, pairs: Any, ratio: 
     if values is not None:
         values = comparisons.checked_values(name, values, levels, labelled)
     elif levels is not None:
-        values = levels if labelled else [float(level) for level in levels]
+        values = comparisons.values_of(levels, labelled)
     elif name in learned.pairs:
         values = list(learned.pairs[name])
         by_one = values[1] - values[0] == 1
@@ -173,29 +174,41 @@ def _ratios(spec: Spec, pairs: np.ndarray, labels: list[str], on_mean: bool) -> 
             EstimateWarning,
         )
     with np.errstate(divide="ignore", invalid="ignore"):
-        return above / below
+        ratios = above / below
+    # Equal averages give exactly 1, however a contrast's weights were rounded.
+    return np.where(np.abs(ratios - 1) < _ROUNDING, 1.0, ratios)
 
 
-def _columns_asked(spec: Spec, name: Any, parameter: str | None) -> list[str]:
-    """The columns whose effects were asked for, or all; an error for any that has none."""
+def check_reach(spec: Spec, column: Any, parameter: str | None, call: str) -> None:
+    """Refuse a ``parameter`` that has no formula, and a column that only moves another one."""
     only = Question("mean", parameter).needs(spec)
     if parameter in spec.layout.scalars:
         raise BayesRegError(
             f"{parameter} is one number for all rows, so no column has an effect on it. Give it a "
             f"formula, as in 'y ~ x; {parameter} ~ x'."
         )
+    if not isinstance(column, str) or column in readers(spec, only):
+        return
+    if others := [p for p in spec.recipe.designs if column in readers(spec, (p,))]:
+        raise BayesRegError(
+            f"{column!r} is only in the formula of {others[0]}, so it has no effect on "
+            f"{parameter or 'the mean'}. Use {call}({column!r}, parameter={others[0]!r})."
+        )
+
+
+def _columns_asked(spec: Spec, name: Any, parameter: str | None) -> list[str]:
+    """The columns whose effects were asked for, or all; an error for any that has none."""
+    for column in population.as_list(name) or [None]:
+        check_reach(spec, column, parameter, "effects")
+    only = Question("mean", parameter).needs(spec)
     uses = readers(spec, only)
     names = list(readers(spec, only, offsets=False)) if name is None else population.as_list(name)
     for column in names:
-        if isinstance(column, str) and column in spec.recipe.kinds and column not in uses:
-            if others := [p for p in spec.recipe.designs if column in readers(spec, (p,))]:
-                raise BayesRegError(
-                    f"{column!r} is only in the formula of {others[0]}, so it has no effect on "
-                    f"{parameter or 'the mean'}. Use effects({column!r}, parameter={others[0]!r})."
-                )
+        if isinstance(column, str) and column in estimand.grouping_only(spec):
             raise BayesRegError(
                 f"{column!r} only labels groups, whose effects are in summary() and "
-                f"plot.group_effects(). effects() takes one of: {listing(uses) or 'none'}."
+                f"plot.group_effects(); best({column!r}) ranks them. effects() takes one of: "
+                f"{listing(uses) or 'none'}."
             )
         check_choice("predictor column", column, uses)
     if not names:

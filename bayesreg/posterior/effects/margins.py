@@ -55,10 +55,12 @@ def means_at(query: Query, settings: Mapping[str, list[Any]]) -> tuple[np.ndarra
     """
     spec = query.spec
     means = []
-    for values in product(*settings.values()):
+    for k, values in enumerate(product(*settings.values())):
         frame = query.people.frame
         if settings:
-            frame = population.with_columns(spec, frame, dict(zip(settings, values, strict=True)))
+            chosen = dict(zip(settings, values, strict=True))
+            chosen |= {name: own[k] for name, own in query.along.items()}
+            frame = population.with_columns(spec, frame, chosen)
             frame = spec.recipe.select(frame, response=False, only=query.only)
         whole = averager_of(query, frame)
         means.append(np.moveaxis(whole.average(whole.rows), -2, 0))

@@ -30,6 +30,7 @@ class Query:
 
     It reads the options of ``Fit.average``, whose ``at=`` gave the ``settings``. ``only`` names the
     parameters whose terms it needs, and ``readers`` the expressions there that read each column.
+    Any columns in ``along`` are set too, in step with the ``settings``.
     Averagers add the ``group_terms`` that they have encoded, which name any new levels.
     """
 
@@ -43,6 +44,7 @@ class Query:
         weights: Any = None,
         groups: Any = None,
         seed: int = 0,
+        along: Mapping[str, list[Any]] | None = None,
     ) -> None:
         """Check the options, read the rows, and decide how each random effect is treated."""
         self.posterior = posterior
@@ -50,16 +52,17 @@ class Query:
         self.spec = spec = posterior.spec
         self.only = only = parameters_behind(spec, parameter)
         self.groups = estimands.choice(groups, data)
+        self.along = along or {}
         # The table need not have a column that is set.
         spare = estimands.placeholders(spec, self.groups, by) | {
-            k: v[0] for k, v in settings.items()
+            k: v[0] for k, v in {**settings, **self.along}.items()
         }
         self.people = population.Population(
             spec, population.completed(spec, data, spare), only, by, weights
         )
-        self.estimand = estimands.of(self, settings)
+        self.estimand = estimands.of(self, settings, self.along)
         if groups is None and data is not None:
-            estimands.check_labels(self, settings)
+            estimands.check_labels(self, [*settings, *self.along])
         self.readers = estimands.readers(spec, only)
         self.seed = check_seed(seed)
         self.group_terms: list[Columns] = []
