@@ -256,7 +256,7 @@ def of(posterior: Posterior) -> Standardized:
     sharing = defaultdict(list)
     for group in spec.recipe.groups:
         sharing[group.parameter, group.by].append(group)
-    tied = {}
+    tied: dict[str, None] = {}
     for (name, _), terms in sharing.items():
         matrix = predictors.map_of(_joined([term.design for term in terms]), name).toarray()
         _map_groups(terms, matrix / units[name], at, theta, out)
