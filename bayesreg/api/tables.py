@@ -13,9 +13,10 @@ from bayesreg.api.fit import Fit
 from bayesreg.api.model import Model
 from bayesreg.base.errors import BayesRegError, check_count, check_flag
 from bayesreg.base.progress import stage
+from bayesreg.data.variable_labels import labels_for
 from bayesreg.posterior.intervals import Summariser
 from bayesreg.storage.files import FilePath, replacing
-from bayesreg.tables import html, latex, of_fits, of_frames, sheet, text
+from bayesreg.tables import html, latex, names, of_fits, of_frames, sheet, text
 
 _MOST_DIGITS = 10
 
@@ -148,6 +149,14 @@ def _checked_labels(labels: Any) -> Mapping[str, str]:
     return labels
 
 
+def _variable_labels(result: Fit | pd.DataFrame) -> Mapping[str, str]:
+    """The labels that a result has of its columns."""
+    if isinstance(result, Fit):
+        return result._posterior.spec.column_labels
+    labels = result.attrs.get("labels")
+    return labels_for(result, labels) if isinstance(labels, Mapping) else {}
+
+
 @stage("Making the table")
 def table(
     results: Any,
@@ -206,15 +215,16 @@ def table(
     )
     exp = check_flag("exp", exp)
     standardized = check_flag("standardized", standardized)
-    options = of_fits.Options(summariser, exp, standardized, _checked_labels(labels))
+    options = of_fits.Options(summariser, exp, standardized)
     if check_count("digits", digits) > _MOST_DIGITS:
         raise BayesRegError(f"digits must be at most {_MOST_DIGITS}; got {digits}.")
     if not isinstance(caption, str):
         raise BayesRegError(f"caption must be text; got {caption!r:.80}.")
     found = {}
-    for name, result in named.items():
+    shared = names.shared([*map(_variable_labels, named.values())], _checked_labels(labels))
+    for (name, result), own in zip(named.items(), shared, strict=True):
         if isinstance(result, Fit):
-            found[name] = of_fits.result(result._posterior, options)
+            found[name] = of_fits.result(result._posterior, own, options)
         elif exp or standardized:
             raise BayesRegError(
                 f"{'exp' if exp else 'standardized'}=True needs a fit's draws, and this is a table "
@@ -222,5 +232,5 @@ def table(
                 f"or summary(standardized=True)."
             )
         else:
-            found[name] = of_frames.result(result, prob, interval, options.labels, digits)
+            found[name] = of_frames.result(result, prob, interval, own, digits)
     return Table(sheet.side_by_side(found, caption, digits))

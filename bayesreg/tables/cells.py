@@ -26,7 +26,8 @@ class Estimate(NamedTuple):
         """The sd of a normal distribution that has the interval's shorter side."""
         width = self.upper - self.lower
         side = min(self.value - self.lower, self.upper - self.value)
-        return max(side, width / 20) / special.ndtri((1 + self.prob) / 2)
+        # A long tail must not take the digits of the near end. It may put a mean past the far one.
+        return (max(side, width / 200) if side > 0 else width / 20) / special.ndtri((1 + self.prob) / 2)
 
     def decimals(self, digits: int) -> int | None:
         """The decimal places that show ``digits`` significant digits of its uncertainty."""

@@ -2,17 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterator
 
 from bayesreg.data.rows import LEAST, MOST, MU
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model import surveys
+from bayesreg.model.recipes.recipe import PerRow
 from bayesreg.model.terms import Offset
 from bayesreg.tables import wording
 from bayesreg.tables.cells import Cell, count
-from bayesreg.tables.sheet import FACTS, Entry, Heading
+from bayesreg.tables.names import Names
+from bayesreg.tables.sheet import FACTS, Entry
 
 _METHODS = {"nuts": "NUTS", "laplace": "Laplace", "vi": "variational"}
+# How the words in the names of the families are spelt in print.
+_FAMILIES = {
+    "bernoulli": "Bernoulli",
+    "betabinomial": "beta-binomial",
+    "gaussian": "Gaussian",
+    "negativebinomial": "negative binomial",
+    "poisson": "Poisson",
+    "studentt": "Student t",
+    "weibull": "Weibull",
+    "zeroinflated": "zero-inflated",
+}
+
+
+def _per_row(values: PerRow, names: Names) -> str:
+    """The column that holds a value for each row, or the one number."""
+    if values.from_array:
+        return "by row"
+    return names.of(values.column) if values.column else f"{values.constant:g}"
 
 
 def _sizes(posterior: Posterior) -> Iterator[tuple[str, Cell]]:
@@ -36,32 +57,41 @@ def _sizes(posterior: Posterior) -> Iterator[tuple[str, Cell]]:
         yield "Events", count(counts @ rows.response)
 
 
-def _facts(posterior: Posterior, labels: Mapping[str, str]) -> Iterator[tuple[str, Cell]]:
+def _facts(posterior: Posterior, names: Names) -> Iterator[tuple[str, Cell]]:
     """Each fact, under its label."""
     spec = posterior.spec
     recipe = spec.recipe
-    yield "Response", wording.outcome(spec, labels)
+    yield "Response", wording.outcome(spec, names)
     link = "" if spec.link == "identity" else f", {spec.link} link"
-    yield "Family", spec.family.name.replace("_", " ") + link
+    words = (_FAMILIES.get(word, word) for word in spec.family.name.split("_"))
+    yield "Family", " ".join(words) + link
     for term in recipe.terms_of(Offset).values():
-        owner = "" if term.parameter == MU or term.category else f" of {term.parameter}"
-        yield f"Offset{owner}", " + ".join(term.texts)
-    if recipe.known and recipe.known.role == "sigma":
-        column = recipe.known.column
-        yield "Known sd", labels.get(column, column) if column else f"{recipe.known.constant:g}"
-    for label, text in recipe.observation.describe(None):
-        if label == "truncated":
-            yield "Truncated", text
+        owner = "" if term.parameter == MU or term.category else f" of {names.of(term.parameter)}"
+        yield f"Offset{owner}", " + ".join(names.expression(each.source) for each in term.factors)
+    if (known := recipe.known) and known.role == "sigma":
+        label = "Known sd" if spec.response.noise_is_residual_sd else "Known scale"
+        yield label, _per_row(known, names)
+    if recipe.observation.truncated:
+        bounds = {"below": recipe.observation.low, "above": recipe.observation.high}
+        sides = (
+            f"{side} {names.of(bound) if isinstance(bound, str) else format(bound, 'g')}"
+            for side, bound in bounds.items()
+            if isinstance(bound, str) or math.isfinite(bound)
+        )
+        yield "Truncated", " and ".join(sides)
+    if (weights := recipe.weights) and not weights.sampling:
+        # The observations are their sum, and not the number of rows.
+        yield "Frequency weights", _per_row(weights, names)
     yield from _sizes(posterior)
     for group in recipe.groups:
-        name = " and ".join(labels.get(column, column) for column in group.by)
-        yield f"Levels of {name}", count(len(group.levels))
+        yield f"Levels of {names.joined([*map(names.of, group.by)])}", count(len(group.levels))
     yield "Method", _METHODS.get(posterior.method, posterior.method)
 
 
-def entries(posterior: Posterior, labels: Mapping[str, str]) -> list[Entry]:
+def entries(posterior: Posterior, names: Names) -> list[Entry]:
     """The rows at the foot of a fit's column."""
-    return [Entry(FACTS, Heading("facts"), *fact) for fact in _facts(posterior, labels)]
+    # Several terms may have the same groups, or the same offset.
+    return [Entry(FACTS, "", *fact) for fact in dict.fromkeys(_facts(posterior, names))]
 
 
 def notes(posterior: Posterior) -> list[str]:

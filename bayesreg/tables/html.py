@@ -11,17 +11,24 @@ from bayesreg.tables.cells import Texts
 from bayesreg.tables.sheet import Row, Sheet
 
 _RULE = "1px solid"
-# A block's margin indents, since some word processors give all cells the same padding.
-_FORMS = {"heading": "<b>{}</b>", "indented": '<div style="margin-left:12pt">{}</div>'}
+# Spaces indent, since a word processor may pad all cells alike, and leaves no room for a margin.
+_FORMS = {"section": "<i>{}</i>", "heading": "<b>{}</b>", "indented": 4 * "&nbsp;" + "{}"}
 
 
 def _cell(
-    content: str, tag: str = "td", first: bool = False, style: str = "", attributes: str = ""
+    content: str,
+    tag: str = "td",
+    first: bool = False,
+    style: str = "",
+    attributes: str = ""
 ) -> str:
     """A cell of markup. The ``first`` of a row is set left, and the others are centred."""
     side = "left" if first else "center"
     shared = f"border:none;padding:2px 8px;text-align:{side};vertical-align:top"
-    return f'<{tag}{attributes} align="{side}" style="{shared}{style}">{content}</{tag}>'
+    # A word processor would give loose text the spacing of a paragraph.
+    hanging = ' style="margin-left:12pt;text-indent:-12pt"' if first else ""
+    block = f'<div align="{side}"{hanging}>{content}</div>'
+    return f'<{tag}{attributes} valign="top" style="{shared}{style}">{block}</{tag}>'
 
 
 def _content(texts: Texts) -> str:
@@ -49,10 +56,10 @@ def _row(sheet: Sheet, row: Row, last: bool) -> str:
     """The cells of one row."""
     style = f";border-top:{_RULE}" if row.ruled else ""
     style += f";border-bottom:{_RULE}" if last else ""
-    label = escape(row.label)
+    label = _FORMS.get(row.kind, "{}").format(escape(row.label))
     if row.kind == "section":
-        return _cell(f"<i>{label}</i>", "td", True, style, f' colspan="{1 + len(row.cells)}"')
-    first = _cell(_FORMS.get(row.kind, "{}").format(label), first=True, style=style)
+        return _cell(label, "td", True, style, f' colspan="{1 + len(row.cells)}"')
+    first = _cell(label, first=True, style=style)
     return first + "".join(_cell(_content(texts), style=style) for texts in sheet.texts(row))
 
 

@@ -6,7 +6,7 @@ import math
 import re
 import unicodedata
 from functools import cache
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import NamedTuple
 
 from bayesreg.base.errors import DataWarning, listing, warn
@@ -60,13 +60,16 @@ class _Format(NamedTuple):
     widths: list[int]
     wrapped: bool
 
+    def paragraph(self, width: int) -> str:
+        """How a tabular declares a column that wraps at this ``width``."""
+        return rf"p{{\dimexpr{width / self.size.characters:.3f}\linewidth-2\tabcolsep}}"
+
     @property
     def columns(self) -> str:
         """The columns as a tabular declares them."""
         if not self.wrapped:
             return "l" + "c" * (len(self.widths) - 1)
-        shares = (width / self.size.characters for width in self.widths)
-        return "".join(rf"p{{\dimexpr{share:.3f}\linewidth-2\tabcolsep}}" for share in shares)
+        return "".join(map(self.paragraph, self.widths))
 
 
 @cache
@@ -91,6 +94,16 @@ def _escaped(text: str) -> str:
     commands = _commands()
     written = "".join(commands.get(each, each) for each in unicodedata.normalize("NFC", text))
     return re.sub(r"([-',])(?=\1)", r"\1{}", written)
+
+
+def _breakable(text: str, width: int) -> str:
+    """`_escaped`, with places to break any word that would run out of a column of this width."""
+    most = width - 3
+    words = []
+    for word in text.split(" "):
+        pieces = re.findall(rf".{{1,{most - 1}}}?(?:[_.:(]|$)|.{{1,{most // 2}}}", word)
+        words.append(r"\allowbreak{}".join(map(_escaped, pieces if len(word) > most else [word])))
+    return " ".join(words)
 
 
 def _number(text: str) -> str:
@@ -122,16 +135,17 @@ def _format(sheet: Sheet) -> _Format:
     least = [_width(REFERENCE, *(interval for _, interval in column)) - 1 for column in columns]
     first = min(widths[0], _LABELS)
     size = next((each for each in _SIZES[1:] if first + sum(least) <= each.characters), _SIZES[-1])
-    # The labels get what they need of the spare room, and the other columns share the rest.
-    first = max(first, min(widths[0], size.characters - sum(least)))
+    # The labels get what they need of the spare room, but at most half if others need it too.
+    spare = max(size.characters - sum(widths[1:]), size.characters // 2)
+    first = max(first, min(widths[0], spare, size.characters - sum(least)))
     room = max(size.characters - first, sum(least))
     return _Format(size, [first, *(each * room // sum(least) for each in least)], True)
 
 
-def _cell(texts: Texts, wrapped: bool, number: bool = True) -> str:
+def _cell(texts: Texts, wrapped: bool, width: int, number: bool = True) -> str:
     """A cell or a heading, with any interval."""
     if not texts[1]:
-        return _escaped(texts[0])
+        return _breakable(texts[0], width)
     text, interval = map(_number if number else _escaped, texts)
     return rf"{text}\par\mbox{{{interval}}}" if wrapped else f"{text} {interval}"
 
@@ -145,26 +159,33 @@ def _line(cells: list[str], wrapped: bool) -> str:
     return " & ".join([rf"\raggedright {first}", *centred]) + r" \tabularnewline"
 
 
-def _row(sheet: Sheet, row: Row, wrapped: bool) -> str:
+def _row(sheet: Sheet, row: Row, form: _Format) -> str:
     """A row's label and cells."""
-    label = _escaped(row.label)
     if row.kind == "section":
-        return rf"\multicolumn{{{1 + len(row.cells)}}}{{l}}{{\textit{{{label}}}}} \\"
+        return rf"\multicolumn{{{1 + len(row.cells)}}}{{l}}{{\textit{{{_escaped(row.label)}}}}} \\"
+    first, *widths = form.widths
+    label = _breakable(row.label, first)
     if row.kind == "heading":
         label = rf"\textbf{{{label}}}"
     elif row.kind == "indented":
-        label = (r"\leftskip1em\relax " if wrapped else r"\quad ") + label
-    return _line([label, *(_cell(texts, wrapped) for texts in sheet.texts(row))], wrapped)
+        label = (r"\leftskip1em\relax " if form.wrapped else r"\quad ") + label
+    cells = zip(sheet.texts(row), widths, strict=True)
+    return _line([label, *(_cell(texts, form.wrapped, width) for texts, width in cells)], form.wrapped)
 
 
-def _header(sheet: Sheet, wrapped: bool) -> list[str]:
+def _header(sheet: Sheet, form: _Format) -> list[str]:
     """The row of the results' names, if they have any, and that of the statistics."""
-    statistics = _line(["", *(_cell(each, wrapped, False) for each in sheet.headings)], wrapped)
+    wrapped = form.wrapped
+    headings = zip(sheet.headings, form.widths[1:], strict=True)
+    statistics = _line(["", *(_cell(each, wrapped, k, False) for each, k in headings)], wrapped)
     if not sheet.names:
         return [statistics]
-    if all(count == 1 for _, count in sheet.names):
-        return [_line(["", *map(_escaped, sheet.owners)], wrapped), statistics]
-    names = (rf"\multicolumn{{{n}}}{{c}}{{{_escaped(name)}}}" for name, n in sheet.names)
+    widths = iter(form.widths[1:])
+    names = []
+    for name, count in sheet.names:
+        width = sum(islice(widths, count))
+        column, start = (form.paragraph(width), r"\centering ") if wrapped else ("c", "")
+        names.append(rf"\multicolumn{{{count}}}{{{column}}}{{{start}{_breakable(name, width)}}}")
     return [_line(["", *names], False), statistics]
 
 
@@ -210,10 +231,10 @@ def floats(sheet: Sheet, label: str | None) -> str:
         elif sheet.caption or label:
             lines.append(rf"\caption{{{_escaped(sheet.caption)}}}")
             lines += [rf"\label{{{label}}}"] if label else []
-        lines += [rf"\begin{{tabular}}{{{form.columns}}}", r"\toprule", *_header(sheet, wrapped)]
+        lines += [rf"\begin{{tabular}}{{{form.columns}}}", r"\toprule", *_header(sheet, form)]
         for k, row in enumerate(rows):
             lines += [r"\midrule"] if row.ruled or not k else []
-            lines.append(_row(sheet, row, wrapped))
+            lines.append(_row(sheet, row, form))
         lines += [r"\bottomrule", r"\end{tabular}"]
         if sheet.notes and page == len(pages):
             notes = r"\par ".join(map(_escaped, sheet.notes))

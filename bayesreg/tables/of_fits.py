@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from bayesreg.data.formulas.algebra import Source
 from bayesreg.data.formulas.design import Design, Product
 from bayesreg.data.formulas.factors import Factor
 from bayesreg.data.rows import MU
@@ -18,11 +19,14 @@ from bayesreg.posterior import smooths, standardized
 from bayesreg.posterior.intervals import Summariser
 from bayesreg.tables import facts, wording
 from bayesreg.tables.cells import Cell, Estimate
-from bayesreg.tables.sheet import MAIN, REFERENCE, Column, Entry, Heading, Result, Section
+from bayesreg.tables.names import TIMES, Names, level
+from bayesreg.tables.sheet import MAIN, REFERENCE, Column, Entry, Result, Section
 
-_TIMES = " \N{MULTIPLICATION SIGN} "
 # The links under which the exponential of a coefficient is a ratio, and of what.
 _RATIOS = {"log": "ratios", "logit": "odds ratios"}
+_OTHERS = Section(3, "Other parameters")
+_GROUPS = Section(4, "Group effects")
+_EACH = "(each level)"
 
 
 class Options(NamedTuple):
@@ -31,27 +35,32 @@ class Options(NamedTuple):
     summariser: Summariser
     exp: bool
     standardized: bool
-    labels: Mapping[str, str]
 
 
 def _levels(factor: Factor, reduced: bool) -> list[str]:
     """What each of a variable's columns stands for: a level, a contrast, or a spline's column."""
     if factor.levels is None or (reduced and factor.contrast is not None):
         return [suffix[1:-1] for suffix in factor.suffixes]
-    return [level for level in factor.levels if not reduced or level != factor.baseline]
+    return [level(each) for each in factor.levels if not reduced or each != factor.baseline]
+
+
+def _is_by_level(factor: Factor, reduced: bool) -> bool:
+    """Whether a factor has a column for every level, which is then no difference from another."""
+    return factor.levels is not None and not reduced
 
 
 class _Parameters:
     """Turns each of a fit's parameters into an entry. ``notes`` collects what they need said."""
 
-    def __init__(self, posterior: Posterior, options: Options) -> None:
+    def __init__(self, posterior: Posterior, names: Names, options: Options) -> None:
         """Take the draws, which are standardised if that was asked for."""
         self.posterior = posterior
         self.spec = spec = posterior.spec
         self.options = options
-        self.labels = {**spec.column_labels, **options.labels}
+        self.names = names
         self.theta = posterior.flat
         self.notes: dict[str, None] = {}
+        self.referenced: set[Factor] = set()  # These have a row for their reference level.
         if options.standardized:
             theta, meaning = standardized.of(posterior)
             self.theta = theta.reshape(self.theta.shape)
@@ -80,80 +89,115 @@ class _Parameters:
         if term.category is not None:
             assert self.spec.recipe.categories is not None
             first = self.spec.recipe.categories.levels[0]
-            return Section(0, f"{term.category} against {first}"), exp
+            return Section(1, f"{level(term.category)} against {level(first)}"), exp
         if term.parameter == MU:
             return MAIN, exp
         link = self.spec.layout.links[term.parameter]
-        exp = exp and link in _RATIOS
-        scale = _RATIOS[link] if exp else "" if link == "identity" else f"{link} scale"
-        return Section(1, f"Formula for {term.parameter}{f' ({scale})' if scale else ''}"), exp
+        name = self.names.of(term.parameter)
+        if exp and link in _RATIOS:
+            scale = f" ({_RATIOS[link]})"
+            of = "that parameter" if link == "log" else "the odds of that parameter"
+            meaning = f"a ratio is the factor on {of}"
+        else:
+            scale = (" (not ratios)" if exp else "") if link == "identity" else f" ({link} scale)"
+            meaning = f"a coefficient is the change in {wording.linked(link, 'that parameter')}"
+        if self.spec.layout.additive:
+            self.notes[f"In the formula for {name}, {meaning}."] = None
+        return Section(2, f"Formula for {name}{scale}"), exp and link in _RATIOS
 
-    def _columns(self, design: Design, product: Product) -> tuple[Heading, list[str]]:
+    def _name(self, factor: Factor) -> str:
+        """What the table calls a variable. One with contrasts keeps the call that names them."""
+        plain = factor.source if factor.contrast else wording.plain_source(self.spec, factor)
+        return self.names.expression(
+            factor.source if factor.source.text in self.names.labels else plain
+        )
+
+    def _columns(self, design: Design, product: Product) -> tuple[str, list[str]]:
         """The heading of a main effect or an interaction, and the label of each of its columns."""
         factors = [(design.factors[k], reduced) for k, reduced in product.parts]
-        sources = [
-            factor.source if factor.contrast else wording.plain_source(self.spec, factor)
-            for factor, _ in factors
+        names = [
+            f"{self._name(factor)} {_EACH}" if _is_by_level(factor, reduced) else self._name(factor)
+            for factor, reduced in factors
         ]
-        names = [wording.variable(source, self.labels) for source in sources]
+        title = self.names.joined(names) or self.names.of("Intercept")
         levels = [_levels(factor, reduced) for factor, reduced in factors]
         # The first factor varies fastest.
         cells = [cell[::-1] for cell in itertools.product(*levels[::-1])]
-        # A level's coefficient is a difference or, without a reference, a level of its own.
-        key = tuple(zip(sources, (reduced for _, reduced in factors), strict=True))
-        title = _TIMES.join(names) or self.labels.get("Intercept", "Intercept")
         if not any(map(any, cells)):
-            return Heading(key), [title]
-        return Heading(key, title), [_TIMES.join(filter(None, cell)) for cell in cells]
+            return "", [title]
+        order = self.names.order(names)
+        return title, [TIMES.join(cell[k] for k in order if cell[k]) for cell in cells]
 
-    def _note_coding(self, design: Design, exp: bool) -> None:
-        """Note each way in which a coefficient of ``design`` is not a plain slope or difference."""
+    def _note_interactions(self, design: Design, exp: bool) -> None:
+        """Say what interactions do to the meaning of a formula's coefficients."""
+        products = [product.parts for product in design.products if len(product.parts) > 1]
+        if not products:
+            return
+        factors = [design.factors[k] for parts in products for k, reduced in parts if reduced]
         origin = "its mean" if self.options.standardized else "zero"
-        if any(len(product.parts) > 1 for product in design.products):
-            self.notes[
-                f"Where a variable is in an interaction, its own coefficient is that with the "
-                f"other variable at {origin} or at its reference level."
-            ] = None
-        if exp and design.intercept:
-            self.notes["The intercept is a baseline, not a ratio."] = None
+        text = (
+            f"Where a variable is in an interaction, its own coefficient is that with the other "
+            f"variable at {origin} or at its reference level"
+        )
+        if contrasts := [np.array(factor.contrast) for factor in factors if factor.contrast]:
+            centred = all(np.allclose(matrix.sum(axis=0), 0) for matrix in contrasts)
+            where = "averaged over its levels" if centred else "where those are zero"
+            text += f", or, if it has contrasts, {where}"
+        self.notes[f"{text}."] = None
+        changes = (
+            sum(not _is_by_level(design.factors[k], r) for k, r in parts) for parts in products
+        )
+        if exp and max(changes) > 1:
+            self.notes["An interaction is a ratio of ratios."] = None
+
+    def _note_coding(self, design: Design) -> None:
+        """Note each variable whose rows are not slopes, or differences from a reference row."""
         for k, reduced in dict.fromkeys(part for each in design.products for part in each.parts):
             factor = design.factors[k]
-            name = wording.variable(factor.source, self.labels)
-            if factor.levels is not None and not reduced:
-                self.notes[
-                    f"Where {name} has no reference level, each level has a value of its own."
-                ] = None
+            name = self._name(factor)
+            if _is_by_level(factor, reduced):
+                note = f"Rows marked {_EACH} are the levels' own values, not their differences."
             elif factor.contrast is not None:
-                self.notes[f"The rows of {name} are its contrasts, with no reference level."] = None
+                note = f"The rows of {name} are its contrasts, with no reference level."
             elif factor.levels is None and len(factor.suffixes) > 1:
-                self.notes[f"The rows of {name} are the weights of its basis functions."] = None
+                note = f"The rows of {name} are the weights of its basis functions."
+            elif factor.baseline is not None and factor not in self.referenced:
+                note = f"The reference level of {name} is {level(factor.baseline)}."
+            else:
+                continue
+            self.notes[note] = None
 
     def _of_fixed(self, term: Fixed) -> Iterator[Entry]:
         """A formula's coefficients, with a heading and a reference row for each factor."""
         section, exp = self._place(term)
         design = term.design
-        self._note_coding(design, exp)
         own = self.spec.layout.coefficients(term.parameter)
         estimates = iter(self._estimates(self.theta[:, own], exp))
         for product in design.products:
             heading, labels = self._columns(design, product)
-            cells = dict(zip(labels, estimates, strict=False))
-            if len(product.parts) == 1 and product.parts[0][1]:
-                factor = design.factors[product.parts[0][0]]
-                if factor.baseline is not None:
-                    labels = list(factor.levels or ())
-            yield from (Entry(section, heading, k, cells.get(k, REFERENCE)) for k in labels)
+            cells: list[Cell] = list(itertools.islice(estimates, len(labels)))
+            parts = [(design.factors[k], reduced) for k, reduced in product.parts]
+            match parts:
+                case [(Factor(levels=tuple(levels), baseline=str(baseline)) as factor, True)]:
+                    labels.insert(levels.index(baseline), level(baseline))
+                    cells.insert(levels.index(baseline), REFERENCE)
+                    self.referenced.add(factor)
+            if exp and all(_is_by_level(*part) for part in parts):
+                what = f"A row of {heading}" if parts else "The intercept"
+                self.notes[f"{what} is a baseline, not a ratio."] = None
+            yield from (Entry(section, heading, *row) for row in zip(labels, cells, strict=True))
+        self._note_interactions(design, exp)
+        self._note_coding(design)
 
     def _of_monotone(self, term: Monotone) -> Iterator[Entry]:
         """Each level's difference from the first, which is what a factor's rows show."""
         section, exp = self._place(term)
         total, shares, _ = (self.theta[:, self.at[each.name]] for each in term.variables())
-        name = wording.variable(term.source, self.labels)
-        heading = Heading(((term.source, True),), name)
+        name = self.names.expression(term.source)
         self.notes[f"The effect of {name} is constrained to be monotone."] = None
         cells: list[Cell] = [REFERENCE, *self._estimates(total * shares.cumsum(axis=1), exp)]
-        for level, cell in zip(term.levels, cells, strict=True):
-            yield Entry(section, heading, level, cell)
+        for label, cell in zip(map(level, term.levels), cells, strict=True):
+            yield Entry(section, name, label, cell)
 
     def _of_smooths(self) -> Iterator[tuple[Term, Entry]]:
         """A row for each curve, which no one number describes, with its degrees of freedom."""
@@ -161,31 +205,33 @@ class _Parameters:
         known = curves and self.spec.rows is not None
         edf = smooths.degrees_of_freedom(self.posterior) if known else {}
         for term, curve, _ in curves:
-            text = f"curve, {edf[curve.label]:.1f} df" if edf else "curve"
-            label = curve.label.removeprefix(term.prefix)
-            shown = wording.variable(term.source._replace(text=label, lookup=False), self.labels)
-            yield term, Entry(self._place(term)[0], Heading(("curve", label)), shown, text)
+            text = f"smooth, {edf[curve.label]:.1f} df" if edf else "smooth"
+            label = Source(curve.label.removeprefix(term.prefix), False)
+            yield term, Entry(self._place(term)[0], "", self.names.expression(label), text)
 
     def _of_group(self, term: Group) -> Iterator[Entry]:
         """A group term's sds and correlations."""
-        self.notes["The coefficients compare rows that have the same group effects."] = None
+        fixed = self.spec.recipe.designs[term.parameter]
+        if len(fixed.names) > fixed.intercept:
+            self.notes["The coefficients compare rows that have the same group effects."] = None
         design = term.design
+        self._note_coding(design)
         names = []
         for product in design.products:
             heading, labels = self._columns(design, product)
-            prefix = f"{heading.text}: " if heading.text else ""
-            names += [f"{prefix}{label}" for label in labels]
-        owner = term.category or ("" if term.parameter == MU else term.parameter)
-        by = _TIMES.join(self.labels.get(column, column) for column in term.by)
-        heading = Heading((term.by, owner), f"{by}, in the formula for {owner}" if owner else by)
+            names += [f"{heading}: {label}" if heading else label for label in labels]
+        heading = self.names.joined([*map(self.names.of, term.by)])
+        if term.category is not None or term.parameter != MU:
+            owner = self.names.of(term.parameter) if term.category is None else level(term.category)
+            heading += f", in the formula for {owner}"
         labels = [f"sd of {name}" for name in names]
-        labels += [f"correlation of {names[i]} and {names[j]}" for i, j in pairs(len(names))]
-        section = Section(3, "Group effects")
+        for i, j in pairs(len(names)):
+            labels.append(f"correlation of {self.names.joined([names[i], names[j]], ' and ')}")
         for label, variable in zip(labels, term.variables(), strict=False):
             if variable.role in ("sd", "cor"):
                 draws = self.theta[:, self.at[variable.name]]
                 (cell,) = self._estimates(draws, positive=variable.role == "sd")
-                yield Entry(section, heading, label, cell)
+                yield Entry(_GROUPS, heading, label, cell)
 
     def _of_others(self, shown: list[Term]) -> Iterator[Entry]:
         """The family's parameters, the priors' scales, and those of any other kind of term."""
@@ -201,10 +247,10 @@ class _Parameters:
                 at, self._estimates(self.theta[:, at], False, positive), strict=True
             ):
                 name = layout.labels[k]
-                label = self.labels.get(name, name)
+                label = self.names.of(name)
                 if k == self.spec.noise_index and self.spec.response.noise_is_residual_sd:
-                    label = self.labels.get(name, f"Residual sd ({name})")
-                yield Entry(Section(2, "Other parameters"), Heading(("other", name)), label, cell)
+                    label = self.names.labels.get(name, f"Residual sd ({name})")
+                yield Entry(_OTHERS, "", label, cell)
 
     def entries(self) -> list[Entry]:
         """An entry for every parameter but the effects of the groups' levels."""
@@ -227,19 +273,20 @@ class _Parameters:
         return [*entries, *self._of_others(shown)]
 
 
-def result(posterior: Posterior, options: Options) -> Result:
+def result(posterior: Posterior, names: Names, options: Options) -> Result:
     """The column and the notes of one fit."""
     summariser = options.summariser
-    parameters = _Parameters(posterior, options)
-    unit = "one standard deviation" if options.standardized else "one unit"
-    scale = wording.scale(posterior, parameters.labels, options.exp, unit)
+    parameters = _Parameters(posterior, names, options)
+    scale = wording.scale(posterior, names, options.exp, options.standardized)
     entries = parameters.entries()
-    centre = "medians of ratios" if options.exp else "means"
+    centre = "medians" if options.exp else "means"
     notes = [scale.meaning, *parameters.notes]
-    if options.exp and any(entry.section.rank > 1 for entry in entries):
-        notes.append("Other parameters and group sds are posterior means, and not exponentiated.")
     notes.append(wording.interval_note(centre, summariser.prob, summariser.interval))
+    sections = dict.fromkeys(entry.section for entry in entries)
+    plain = " and ".join(each.title for each in (_OTHERS, _GROUPS) if each in sections)
+    if options.exp and plain:
+        notes.append(f"Under {plain}, estimates are means, and are not exponentiated.")
     interval = wording.interval_heading(summariser.prob, summariser.interval)
-    entries += facts.entries(posterior, parameters.labels)
+    entries += facts.entries(posterior, names)
     column = Column((scale.statistic, interval), entries)
     return Result([column], notes + facts.notes(posterior))

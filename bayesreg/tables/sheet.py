@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -13,13 +14,6 @@ from bayesreg.tables.cells import Cell, Texts
 REFERENCE = "reference"
 
 type Kind = Literal["section", "heading", "entry", "indented", "fact"]
-
-
-class Heading(NamedTuple):
-    """A line above some rows. Rows of different results meet if their headings have one ``key``."""
-
-    key: Hashable
-    text: str = ""
 
 
 class Section(NamedTuple):
@@ -34,10 +28,10 @@ FACTS = Section(9)
 
 
 class Entry(NamedTuple):
-    """One cell, and its row. Under a heading without text, the row stands by itself."""
+    """One cell, and its row. Without a ``heading``, the row stands by itself."""
 
     section: Section
-    heading: Heading
+    heading: str
     label: str
     cell: Cell
 
@@ -121,15 +115,26 @@ def _interleaved[T: Hashable](orders: Iterable[Sequence[T]]) -> list[T]:
     return merged
 
 
+type _Blocks = dict[tuple[str, str], dict[tuple[str, int], Cell]]
+
+
+def _tree(column: Column) -> dict[Section, _Blocks]:
+    """A column's cells by section, block and row. A block is a heading's rows, or a lone row.
+
+    Rows that read alike are numbered, so that none takes the place of another.
+    """
+    tree: dict[Section, _Blocks] = {}
+    seen: Counter[tuple[Section, str, str]] = Counter()
+    for section, heading, label, cell in column.entries:
+        seen[section, heading, label] += 1
+        block = tree.setdefault(section, {}).setdefault((heading, "" if heading else label), {})
+        block[label, seen[section, heading, label]] = plain(cell) if isinstance(cell, str) else cell
+    return tree
+
+
 def _rows(columns: Sequence[Column]) -> list[Row]:
-    """The lines of the table: each section's title, its headings, and their entries."""
-    tree: list[dict[Section, dict[Hashable, dict[str, Cell]]]] = [{} for _ in columns]
-    titles: dict[Hashable, str] = {}
-    for own, column in zip(tree, columns, strict=True):
-        for section, heading, label, cell in column.entries:
-            shown = plain(cell) if isinstance(cell, str) else cell
-            own.setdefault(section, {}).setdefault(heading.key, {})[label] = shown
-            titles.setdefault(heading.key, plain(heading.text))
+    """The lines of the table. Entries of different columns share one if they read alike."""
+    tree = [_tree(column) for column in columns]
     blank = ("",) * len(columns)
     rows: list[Row] = []
     for section in sorted(_interleaved(list(own) for own in tree), key=lambda each: each.rank):
@@ -139,13 +144,14 @@ def _rows(columns: Sequence[Column]) -> list[Row]:
             rows.append(Row("section", title, blank, (title, "", "")))
         parts = [own.get(section, {}) for own in tree]
         for key in _interleaved(list(part) for part in parts):
-            if text := titles[key]:
+            if text := plain(key[0]):
                 rows.append(Row("heading", text, blank, (title, text, "")))
             kind: Kind = "fact" if section == FACTS else "indented" if text else "entry"
             blocks = [part.get(key, {}) for part in parts]
-            for label in _interleaved(list(block) for block in blocks):
-                found = tuple(block.get(label, "") for block in blocks)
-                rows.append(Row(kind, plain(label), found, (title, text, plain(label))))
+            for row in _interleaved(list(block) for block in blocks):
+                found = tuple(block.get(row, "") for block in blocks)
+                label = plain(row[0])
+                rows.append(Row(kind, label, found, (title, text, label)))
         if start:
             rows[start] = rows[start]._replace(ruled=True)
     return rows

@@ -1,23 +1,30 @@
-"""What a table calls its variables and its intervals, and what its coefficients estimate."""
+"""What a table says of its response and its intervals, and what its coefficients estimate."""
 
 from __future__ import annotations
 
 import ast
-import re
-from collections.abc import Mapping
 from typing import NamedTuple
 
 from bayesreg.base.errors import BayesRegError
 from bayesreg.data.formulas import syntax
 from bayesreg.data.formulas.algebra import Source
 from bayesreg.data.formulas.factors import Factor
+from bayesreg.data.rows import MU
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.spec import Spec
+from bayesreg.model.terms import Monotone
 from bayesreg.posterior.effects.comparisons import factor_of
 from bayesreg.posterior.prediction.predictor import mean_function
+from bayesreg.tables.names import Names
 
 FAILED_CHECKS = "The fit did not pass all its checks; its diagnostics() say which."
-_LOGS = {"log": "the log of {}", "logit": "the log odds of {}", "identity": "{}"}
+_LINKED = {
+    "identity": "{}",
+    "log": "the log of {}",
+    "logit": "the log odds of {}",
+    "probit": "the probit of {}",
+    "cloglog": "the complementary log-log of {}",
+}
 
 
 def interval_heading(prob: float | None, interval: str | None) -> str:
@@ -33,13 +40,9 @@ def interval_note(centre: str, prob: float, interval: str) -> str:
     return f"Estimates are posterior {centre}, with {100 * prob:g}% {kind} credible intervals."
 
 
-def variable(source: Source, labels: Mapping[str, str]) -> str:
-    """A column or an expression, with the labels of its columns in place of their names."""
-    if source.text in labels or source.lookup:
-        return labels.get(source.text, source.text)
-    # A name that is followed by a bracket or an equals sign is a function or an option.
-    tokens = r"""'[^']*'|"[^"]*"|`([^`]*)`|(?<![\w.])([^\W\d][\w.]*)(?![\w.]|\s*(?:\(|=[^=]))"""
-    return re.sub(tokens, lambda found: labels.get(found[1] or found[2], found[0]), source.text)
+def linked(link: str, subject: str) -> str:
+    """The words for ``subject`` on the scale of a link."""
+    return _LINKED.get(link, f"the {link} of {{}}").format(subject)
 
 
 def plain_source(spec: Spec, factor: Factor) -> Source:
@@ -49,10 +52,10 @@ def plain_source(spec: Spec, factor: Factor) -> Source:
     return Source(spec.recipe.fitted.columns(factor.source)[0], True)
 
 
-def outcome(spec: Spec, labels: Mapping[str, str]) -> str:
+def outcome(spec: Spec, names: Names) -> str:
     """The response, with the value that counts as an event if it has one."""
     recipe = spec.recipe
-    name = variable(recipe.response, labels)
+    name = names.expression(recipe.response)
     return f"{name} = {recipe.coding.event}" if recipe.coding else name
 
 
@@ -63,49 +66,67 @@ class Scale(NamedTuple):
     meaning: str
 
 
-def _subject(posterior: Posterior, y: str) -> str:
-    """What the inverse link of the first formula gives, up to a factor under the log link."""
+def _subject(posterior: Posterior, y: str, average: str = "") -> str:
+    """What the inverse link of the first formula gives, up to a factor under the log link.
+
+    ``average`` replaces the words for the mean of y.
+    """
     spec = posterior.spec
     recipe = spec.recipe
+    chance = "" if spec.link == "logit" else "the probability of "
     if spec.layout.cutpoints:
         return f"a higher level of {y}"
     if recipe.categories:
         return f"each level of {y} against {recipe.categories.levels[0]}"
     if recipe.coding:
-        return y
+        return chance + y
     if "time_ratios" in spec.response.report_tables() and not recipe.auxiliary:
-        hidden = ", before truncation" if recipe.observation.truncated else ""
-        return f"the median of {y}{hidden}"
+        return f"the median of {y}{' before truncation' if recipe.observation.truncated else ''}"
     mean = mean_function(spec, posterior.flat)
-    if mean.sole_parameter(None) or (mean.is_proportional and not mean.auxiliary):
-        trials = recipe.known and recipe.known.role == "trials"
-        return f"an event in one trial of {y}" if trials else f"the mean of {y}"
-    return f"mu, a parameter of the distribution of {y} that need not be its mean"
+    if not (mean.sole_parameter(None) or (mean.is_proportional and not mean.auxiliary)):
+        return f"the parameter mu of {y} (which need not be its mean)"
+    if recipe.known and recipe.known.role == "trials":
+        return f"{chance}an event in one trial of {y}"
+    hidden = " before censoring" if recipe.observation.censoring else ""
+    return (average or f"the mean of {y}") + hidden
 
 
-def _is_natural_log(spec: Spec) -> bool:
-    """Whether the formula's left-hand side is the natural logarithm of something."""
+def _unlogged(spec: Spec, names: Names) -> str:
+    """What the formula's left-hand side is the natural logarithm of; empty if it is not one."""
     response = spec.recipe.response
     if response.lookup or "log" in spec.recipe.functions:
-        return False
+        return ""
     node = syntax.parse(response.code, frozenset(spec.recipe.functions)).tree
     called = ast.unparse(node.func) if isinstance(node, ast.Call) and len(node.args) == 1 else ""
-    return called.removeprefix("np.") == "log"
+    if called.removeprefix("np.") != "log":
+        return ""
+    return names.expression(Source(response.text.partition("(")[2].rpartition(")")[0], False))
 
 
-def _ratio(posterior: Posterior, y: str) -> tuple[str, str]:
+def _ratio(posterior: Posterior, names: Names, standardized: bool) -> tuple[str, str]:
     """The name of exp(coefficient), and what it is a ratio of; an error if it is no ratio."""
     spec = posterior.spec
     link = spec.link
+    y = outcome(spec, names)
     subject = _subject(posterior, y)
+    of_mu = subject.startswith("the parameter mu")
     if link == "logit":
         return "Odds ratio", f"the odds of {subject}"
     if link == "log":
-        return spec.response.ratio_name if subject.startswith("the ") else "Ratio", subject
+        return "Ratio" if of_mu else spec.response.ratio_name, subject
     if link == "cloglog" and not spec.layout.cutpoints:
-        return "Hazard ratio", f"the cumulative hazard of {subject}"
-    if link == "identity" and _is_natural_log(spec):
-        return "Ratio", f"the exponential of {subject}"
+        event = subject.removeprefix("the probability of ")
+        return "Hazard ratio", f"the cumulative hazard of {event}"
+    if link == "identity" and (unlogged := _unlogged(spec, names)):
+        if standardized and spec.response.standardized_noise():
+            raise BayesRegError(
+                f"standardized=True divides {spec.recipe.response.text} by its sd, so the "
+                f"exponential of a coefficient is no ratio. Leave one of exp and standardized out. "
+                f"For ratios per sd of a predictor x, write scale(x) in the formula."
+            )
+        if of_mu:
+            return "Ratio", f"the exponential of {subject}"
+        return "Ratio", _subject(posterior, y, f"the geometric mean of {unlogged}")
     raise BayesRegError(
         f"exp=True needs a log or a logit link, or a response such as log(y). This "
         f"{spec.family.name} model of {spec.recipe.response.text} has the {link} link, so the "
@@ -114,20 +135,34 @@ def _ratio(posterior: Posterior, y: str) -> tuple[str, str]:
     )
 
 
-def scale(posterior: Posterior, labels: Mapping[str, str], exp: bool, unit: str) -> Scale:
-    """What the coefficients of the first formula estimate; ``unit`` is the step of a number."""
+def scale(posterior: Posterior, names: Names, exp: bool, standardized: bool) -> Scale:
+    """What the coefficients of the first formula estimate."""
     spec = posterior.spec
-    y = outcome(spec, labels)
+    recipe = spec.recipe
     if not spec.layout.additive:
         if exp:
             raise BayesRegError(
                 "A nonlinear formula has no coefficients whose exponentials are ratios. Leave exp "
                 "out, or pass a table from effects(kind='ratio')."
             )
-        return Scale("Estimate", f"The estimates are of the parameters of {spec.recipe.formula}.")
-    fixed = f"for {unit} of a number, or for a level against the reference, with the other terms"
+        return Scale("Estimate", f"The estimates are of the parameters of {recipe.formula}.")
+    y = outcome(spec, names)
     if exp:
-        name, of = _ratio(posterior, y)
-        return Scale(name, f"A ratio is the factor on {of}, {fixed} held fixed.")
-    of = _LOGS.get(spec.link, f"the {spec.link} scale of {{}}").format(_subject(posterior, y))
-    return Scale("Estimate", f"A coefficient is the change in {of}, {fixed} held fixed.")
+        name, of = _ratio(posterior, names, standardized)
+    elif spec.layout.cutpoints and spec.link != "logit":
+        name, of = "Estimate", f"the latent variable behind {y}"
+    else:
+        name, of = "Estimate", linked(spec.link, _subject(posterior, y))
+    first = [term for term in recipe.terms if term.parameter == MU]
+    if len(recipe.design.names) == recipe.design.intercept and not any(
+        isinstance(term, Monotone) for term in first
+    ):
+        # With no slope there is no change to speak of, and no ratio.
+        return Scale("Estimate", f"The model describes {of}.")
+    unit = "standard deviation" if standardized else "unit"
+    return Scale(
+        name,
+        f"{'A ratio is the factor on' if exp else 'A coefficient is the change in'} {of}, per "
+        f"{unit} of a numeric term or for a level against the reference, with the other terms held "
+        f"fixed.",
+    )

@@ -49,7 +49,7 @@ def test_levels_meet_in_one_row_whatever_the_reference(crude, adjusted):
     ]
     assert list((frame.loc[["Adelie", "Gentoo"]] == "reference").to_numpy().flat) == [1, 0, 0, 1]
     assert frame.crude["male"] == ""
-    assert list(frame.loc["Response"]) == ["body_mass_g", "Mass (g)"]
+    assert list(frame.loc["Response"]) == ["Mass (g)", "Mass (g)"]
     for name, fit in {"crude": crude, "adjusted": adjusted}.items():
         expected = fit.summary(prob=0.8)[["mean", "lower", "upper"]]
         np.testing.assert_allclose(numbers(table, name).dropna(), expected)
@@ -63,6 +63,65 @@ def test_the_cells_of_an_interaction_are_labelled_by_their_levels():
     found = numbers(br.table(fit)).estimate.droplevel(0)
     assert found["a × b × x", "r × v"] == pytest.approx(fit.draws()["a[T.r]:b[T.v]:x"].mean())
     assert found["a × b", "q × x"] == pytest.approx(fit.draws()["a[T.q]:b[T.x]"].mean())
+
+
+def test_rows_meet_only_where_they_mean_the_same():
+    data = simulated.table(n=240).assign(a=[*"pqr"] * 80, b=[*"uvwx"] * 60)
+    formulas = "a * b", "b * a", "0 + a", "x + x:a", "x:a", "C(a, Sum) * x"
+    fits = [br.linear(f"y ~ {formula}", data).fit("exact") for formula in formulas]
+    table = br.table([*fits, fits[0].effects("a")])
+
+    def estimate(k, *place):
+        return numbers(table, f"({k})").estimate[("", *place)]
+
+    for k, place, name in [
+        (1, ("a × b", "r × v"), "a[T.r]:b[T.v]"),
+        (2, ("a × b", "r × v"), "b[T.v]:a[T.r]"),
+        (3, ("a (each level)", "q"), "a[q]"),
+        (4, ("x × a", "q"), "x:a[T.q]"),
+        (5, ("x × a (each level)", "q"), "x:a[q]"),
+    ]:
+        assert estimate(k, *place) == pytest.approx(fits[k - 1].draws()[name].mean())
+    assert estimate(7, "a", "q") == fits[0].effects("a")["mean"].iloc[0]
+    assert list(table.to_frame().index).count("a") == 1
+    assert "(4): The reference level of a is p." in notes(table)
+    assert re.search(r"\(6\): [^.]*averaged over its levels", notes(table))
+
+
+def test_labels_that_coincide_or_are_blank_lose_no_number():
+    data = simulated.table(n=240).assign(a=pd.Categorical(["reference", ""] * 120, ["reference", ""]))
+    data["y"] += data.g.map(dict(zip("abcdef", range(6), strict=True))) * (data.x + data.z)
+    data.attrs["labels"] = {"x": "Years", "z": "Years"}
+    fit = br.linear("y ~ x + z + a + (0 + x + z || g)", data).fit()
+    expected = fit.summary(groups=False)[["mean", "lower", "upper"]]
+    for labels, shown in [
+        ({}, ["Years (x)", "Years (z)"]),
+        ({"x": "", "z": " "}, ["x", "z"]),
+        ({"x": "Same", "z": "Same"}, ["Same", "Same"]),
+    ]:
+        found = numbers(br.table(fit, labels=labels)).dropna()
+        np.testing.assert_allclose(found, expected)
+        assert list(found.index.get_level_values("term")[1:4]) == [*shown, "(blank)"]
+
+
+def test_a_column_with_two_labels_keeps_two_rows():
+    fits = []
+    for label in "Age", "Income":
+        data = simulated.table()
+        data.attrs["labels"] = {"g": label}
+        fits.append(br.linear("y ~ g", data).fit("exact"))
+    assert {"Age", "Income"} < set(br.table(fits).to_frame().index)
+
+
+def test_ratios_of_a_standardised_log_are_refused():
+    fit = br.linear("log(y) ~ x", simulated.table("gamma")).fit("exact")
+    with pytest.raises(br.BayesRegError, match="divides log.y. by its sd"):
+        br.table(fit, exp=True, standardized=True)
+
+
+def test_a_long_tail_leaves_the_near_end_its_digits():
+    frame = pd.DataFrame({"mean": [-20.0], "lower": [-6543.0], "upper": [-4.0]}, ["x"])
+    assert br.table(frame).to_frame().iloc[0, 0] == "-20 (-6543, -4)"
 
 
 @pytest.mark.parametrize("scale", [1e-7, 1, 1e4])
@@ -107,8 +166,8 @@ def test_every_family_shows_all_its_parameters(family):
     ("formula", "options", "heading", "words"),
     [
         ("y ~ x", {"family": "gamma"}, "Ratio of means", "factor on the mean of y"),
-        ("y ~ x", {"family": "weibull"}, "Time ratio", "factor on the median of y"),
-        ("log(y) ~ x", {}, "Ratio", "the exponential of the mean of log(y)"),
+        ("y ~ x", {"family": "weibull"}, "Ratio of medians", "factor on the median of y"),
+        ("log(y) ~ x", {}, "Ratio", "the geometric mean of y"),
         ("k ~ x", {"family": "poisson"}, "Rate ratio", "factor on the mean of k"),
         ("k ~ x", {"family": "hurdle_poisson"}, "Ratio", "need not be its mean"),
         ("b ~ x", {"family": "bernoulli", "link": "cloglog"}, "Hazard ratio", "hazard of b = 1"),
@@ -139,7 +198,7 @@ def test_groups_smooths_steps_and_further_formulas():
     assert found.estimate["", "dose", "2"] == pytest.approx(fit.effects("dose")["mean"].iloc[1])
     assert found.estimate["", "", "Observations"] == data.w.sum()
     assert found.estimate["", "", "Levels of site"] == 20
-    assert f"curve, {fit.smooths().edf.item():.1f} df" in repr(table)
+    assert f"smooth, {fit.smooths().edf.item():.1f} df" in repr(table)
     scaled = numbers(br.table(fit, standardized=True)).estimate["", "", "z"]
     assert scaled == pytest.approx(fit.summary(standardized=True)["mean"]["z"])
 
@@ -156,6 +215,7 @@ def test_censoring_surveys_and_failed_checks_are_stated(tmp_path):
     assert list(table.to_frame().loc["Censored"]) == [str(data.c.sum()), "", ""]
     assert list(table.to_frame().loc["Observations"]) == ["150"] * 3
     assert "(2): The survey has weights (w), 50 clusters (psu)" in notes(table)
+    assert "the mean of y before censoring" in notes(br.table(censored))
     assert "(3): The fit did not pass" in notes(table)
     assert "did not pass" in notes(br.table(short.effects()))
     censored.save(tmp_path / "fit.nc", include_data=False)
@@ -199,6 +259,14 @@ def test_other_tables_of_answers(adjusted):
         "island = Biscoe",
     ]
     assert labels(adjusted.average(at={"sex": ["male"]}, by="island"))[0] == "sex = male"
+    assert labels(adjusted.best("sex", by="island")) == [
+        "island = Biscoe",
+        "sex = female",
+        "sex = male",
+    ]
+    assert labels(adjusted.effects("sex").reset_index()) == ["sex", "female", "male"]
+    one_sided = br.table(adjusted.effects("sex", rope=(-np.inf, 5))).to_frame()
+    assert list(one_sided)[1:] == ["P(< 5)", "P(> 5)"]
     assert labels(adjusted.best("sex")) == ["sex", "female", "male"]
     assert list(br.table(adjusted.best("sex")).to_frame())[1:] == ["P(best)", "Expected loss"]
     assert list(br.table(adjusted.effects(kind="ratio")).to_frame()) == ["Ratio (90% interval)"]
@@ -218,6 +286,7 @@ def test_other_tables_of_answers(adjusted):
         (lambda f: br.table(f, labels=["a"]), "labels must map"),
         (lambda f: br.table(f, digits=0), "digits must be"),
         (lambda f: br.table(f.draws()), "rows of 'mean', 'lower', 'upper'"),
+        (lambda f: br.table(pd.concat([f.effects(), f.summary()]), prob=0.95), "does not record"),
         (lambda f: br.table(f.effects(), exp=True), "kind='ratio'"),
         (lambda f: br.table(pd.concat([f.effects()] * 2)), "occur twice"),
         (lambda f: br.table(f).to_latex(label="a}b"), "label must be"),

@@ -98,6 +98,15 @@ def test_a_long_and_wide_table_stays_on_its_pages(tmp_path):
         compiled(tmp_path, text)
 
 
+@needs_tex
+def test_long_names_break_inside_their_columns(tmp_path):
+    name = "a_column_whose_name_has_no_space_and_runs_on_" + "x" * 40
+    data = pd.DataFrame({name: np.arange(20.0), "y" + name: np.sin(np.arange(20))})
+    fit = br.linear(f"y{name} ~ {name}", data).fit("exact")
+    table = br.table({"a name of many words " * 4: fit.effects(rope=0), "b": fit.effects()})
+    compiled(tmp_path, table.to_latex())
+
+
 def test_a_table_that_is_wider_than_a_page_warns():
     frame = pd.DataFrame({"mean": [1.0], "lower": [0.5], "upper": [1.5]}, ["x"])
     with pytest.warns(br.DataWarning, match="9 columns are wider"):

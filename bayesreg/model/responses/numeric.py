@@ -46,7 +46,7 @@ class Time(Response):
     """A positive number that is modelled on the log scale, such as a lifetime."""
 
     _instead_of_hazard_ratios = "time_ratios() or survival()"
-    ratio_name = "Time ratio"
+    ratio_name = "Ratio of medians"
 
     def check_time_ratios(self) -> None:
         """Allow time ratios, since exp(slope) multiplies every quantile of a time."""
