@@ -27,7 +27,9 @@ class Estimate(NamedTuple):
         width = self.upper - self.lower
         side = min(self.value - self.lower, self.upper - self.value)
         # A long tail must not take the digits of the near end. It may put a mean past the far one.
-        return (max(side, width / 200) if side > 0 else width / 20) / special.ndtri((1 + self.prob) / 2)
+        return (max(side, width / 200) if side > 0 else width / 20) / special.ndtri(
+            (1 + self.prob) / 2
+        )
 
     def decimals(self, digits: int) -> int | None:
         """The decimal places that show ``digits`` significant digits of its uncertainty."""

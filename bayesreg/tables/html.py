@@ -16,11 +16,7 @@ _FORMS = {"section": "<i>{}</i>", "heading": "<b>{}</b>", "indented": 4 * "&nbsp
 
 
 def _cell(
-    content: str,
-    tag: str = "td",
-    first: bool = False,
-    style: str = "",
-    attributes: str = ""
+    content: str, tag: str = "td", first: bool = False, style: str = "", attributes: str = ""
 ) -> str:
     """A cell of markup. The ``first`` of a row is set left, and the others are centred."""
     side = "left" if first else "center"

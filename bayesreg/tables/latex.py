@@ -170,7 +170,9 @@ def _row(sheet: Sheet, row: Row, form: _Format) -> str:
     elif row.kind == "indented":
         label = (r"\leftskip1em\relax " if form.wrapped else r"\quad ") + label
     cells = zip(sheet.texts(row), widths, strict=True)
-    return _line([label, *(_cell(texts, form.wrapped, width) for texts, width in cells)], form.wrapped)
+    return _line(
+        [label, *(_cell(texts, form.wrapped, width) for texts, width in cells)], form.wrapped
+    )
 
 
 def _header(sheet: Sheet, form: _Format) -> list[str]:

@@ -89,7 +89,9 @@ def test_rows_meet_only_where_they_mean_the_same():
 
 
 def test_labels_that_coincide_or_are_blank_lose_no_number():
-    data = simulated.table(n=240).assign(a=pd.Categorical(["reference", ""] * 120, ["reference", ""]))
+    data = simulated.table(n=240).assign(
+        a=pd.Categorical(["reference", ""] * 120, ["reference", ""])
+    )
     data["y"] += data.g.map(dict(zip("abcdef", range(6), strict=True))) * (data.x + data.z)
     data.attrs["labels"] = {"x": "Years", "z": "Years"}
     fit = br.linear("y ~ x + z + a + (0 + x + z || g)", data).fit()
