@@ -69,8 +69,7 @@ def _facts(posterior: Posterior, names: Names) -> Iterator[tuple[str, Cell]]:
         owner = "" if term.parameter == MU or term.category else f" of {names.of(term.parameter)}"
         yield f"Offset{owner}", " + ".join(names.expression(each.source) for each in term.factors)
     if (known := recipe.known) and known.role == "sigma":
-        label = "Known sd" if spec.response.noise_is_residual_sd else "Known scale"
-        yield label, _per_row(known, names)
+        yield f"Known {spec.response.noise_in_words()}", _per_row(known, names)
     if recipe.observation.truncated:
         bounds = {"below": recipe.observation.low, "above": recipe.observation.high}
         sides = (

@@ -247,9 +247,7 @@ class _Parameters:
                 at, self._estimates(self.theta[:, at], False, positive), strict=True
             ):
                 name = layout.labels[k]
-                label = self.names.of(name)
-                if k == self.spec.noise_index and self.spec.response.noise_is_residual_sd:
-                    label = self.names.labels.get(name, f"Residual sd ({name})")
+                label = self.names.labels.get(name, self.spec.response.parameter_label(name))
                 yield Entry(_OTHERS, "", label, cell)
 
     def entries(self) -> list[Entry]:

@@ -150,7 +150,9 @@ def test_ratios_are_those_of_the_fit(logistic_fit):
 @pytest.mark.parametrize("family", simulated.EVERY_FAMILY)
 def test_every_family_shows_all_its_parameters(family):
     data = simulated.table(family, n=300)
-    fit = br.glm("y ~ x + z", data, **simulated.options(family)).fit()
+    # Beside a share of zeros, a dispersion mixes slowly.
+    draws = 4000 if family.endswith("_negativebinomial") else 1000
+    fit = br.glm("y ~ x + z", data, **simulated.options(family)).fit(draws=draws)
     expected = fit.summary()
     np.testing.assert_allclose(
         numbers(br.table(fit)).dropna(), expected[["mean", "lower", "upper"]]

@@ -72,10 +72,14 @@ class Number(Kind):
     # Sentences for the captions of the residual plot and of the LOO-PIT plot.
     residual_caption = pit_caption = ""
 
-    @property
-    def noise_is_residual_sd(self) -> bool:
-        """Whether the family's noise parameter is the sd of y about its mean."""
-        return self.family.untruncated.normal
+    def noise_in_words(self) -> str:
+        """What a table calls the noise parameter: "sd" if it is that of y, and else "scale"."""
+        return "sd" if self.family.untruncated.normal else "scale"
+
+    def parameter_label(self, name: str) -> str:
+        """A parameter's name, with its meaning if it is the sd of y about its mean."""
+        residual = name == self.family.noise and self.family.untruncated.normal
+        return f"Residual sd ({name})" if residual else name
 
     def report_tables(self) -> set[str]:
         """The names of the optional tables in a report: R2, and odds or rate ratios by the link."""
