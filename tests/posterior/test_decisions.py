@@ -166,7 +166,7 @@ def test_a_group_is_ranked_with_its_own_school_and_traits(nested, classes):
     assert list(table.index) == list(classes.id.unique())
     np.testing.assert_allclose(table["mean"], means.mean())
     np.testing.assert_allclose(table.p_best, means.eq(means.max(axis=1), axis=0).mean())
-    assert "that level's own small, school" in table.attrs["estimand"]
+    assert "Each id keeps its own small, school" in table.attrs["estimand"]
 
 
 @pytest.mark.parametrize("by", ["school", "small", "town"])
@@ -233,3 +233,18 @@ def test_a_long_tail_does_not_round_away_a_printed_interval():
     (line,) = (line for line in str(fit).splitlines() if line.startswith("alpha"))
     lower, upper = map(float, line.split()[-2:])
     assert (lower, upper) == (pytest.approx(row.lower, rel=0.1), pytest.approx(row.upper, rel=0.01))
+
+
+def test_tables_record_what_they_are_of():
+    data = br.datasets.load("penguins").dropna()
+    formula = "sex ~ bill_depth_mm + C(species, Treatment('Chinstrap')) + C(island, Sum)"
+    fit = br.logistic(formula, data, event="male").fit()
+    said = fit.average(at={"species": ["Adelie"]}).attrs["estimand"]
+    assert said.endswith("other predictors as observed. Every row is given the species shown.")
+    assert fit.predict(data.head(), prob=0.8).attrs == {"prob": 0.8, "interval": "eti"}
+    ratios = fit.odds_ratios()
+    assert ratios.attrs["statistic"] == "Odds ratio"
+    assert ratios.attrs["effects"] == {
+        ratios.index[k]: ("species", "", level, "Chinstrap")
+        for k, level in [(1, "Adelie"), (2, "Gentoo")]
+    }

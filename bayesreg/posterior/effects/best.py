@@ -196,9 +196,8 @@ def table(
     for column, draws in (("p_best", shares), ("expected_loss", losses)):
         errors = monte_carlo.of_means(draws, answers.shape)
         result.attrs[f"mcse_{column}"] = dict(zip(result.index, errors, strict=True))
-    own = f", with that level's own {', '.join(traits)}" if traits else ""
+    own = f" Each {name} keeps its own {', '.join(traits)}." if traits else ""
     result.attrs["estimand"] += (
-        f" Each row has {name} set to its level{own}. The best level is that with the "
-        f"{'highest' if higher else 'lowest'} average."
+        f"{own} The best level is that with the {'highest' if higher else 'lowest'} average."
     )
     return result

@@ -10,7 +10,7 @@ import pandas as pd
 
 from bayesreg.base.errors import BayesRegError, listing
 from bayesreg.data.formulas.factors import Factor
-from bayesreg.data.labels import parts_of, positions
+from bayesreg.data.labels import as_name, parts_of, positions
 from bayesreg.data.table import labels_of
 from bayesreg.model.recipes.recipe import Only
 from bayesreg.model.spec import Spec
@@ -35,15 +35,21 @@ class Estimand(NamedTuple):
     integrated: dict[int, Group]
     zeroed: dict[int, Group]
 
-    def sentence(self, spec: Spec, what: str, people: Population, new: Collection[str]) -> str:
-        """The estimand in words. ``new`` names the terms that have levels new to the fit."""
+    def sentence(
+        self, spec: Spec, what: str, people: Population, new: Collection[str], at: Collection[str]
+    ) -> str:
+        """The estimand in words.
+
+        ``new`` names the terms that have levels new to the fit, and ``at`` the columns that are set.
+        """
         if not people.training:
             where = "the rows given"
         elif spec.recipe.survey:
             where = "the population that the survey sampled, allowing for the sampling of its rows"
         elif self.integrated or not (self.kept or self.zeroed):
             where = (
-                "the population that the rows were drawn from, with their predictors as observed"
+                f"the population that the rows were drawn from, with their "
+                f"{'other ' if at else ''}predictors as observed"
             )
         else:
             where = "the training rows"
@@ -63,6 +69,8 @@ class Estimand(NamedTuple):
         if self.zeroed:
             clauses.append(f"with the {_factor_names(self.zeroed)} effects at zero")
         text = ", ".join(clauses) + "."
+        if at:
+            text += f" Every row is given the {' and '.join(map(as_name, at))} shown."
         if outside := [name for name in people.by_names if name not in spec.recipe.kinds]:
             text += f" The model does not use {listing(outside)}, which only picks the rows."
         return text

@@ -52,6 +52,7 @@ class Query:
         self.spec = spec = posterior.spec
         self.only = only = parameters_behind(spec, parameter)
         self.groups = estimands.choice(groups, data)
+        self.at = list(settings)
         self.along = along or {}
         # The table need not have a column that is set.
         spare = estimands.placeholders(spec, self.groups, by) | {
@@ -108,7 +109,7 @@ class Query:
             labels,
             self.posterior.shape,
             new,
-            self.estimand.sentence(spec, f"{what} {subject}", self.people, new),
+            self.estimand.sentence(spec, f"{what} {subject}", self.people, new, self.at),
             heavy_tails.may_be_heavy(spec, self.parameter)
             and bool(self.estimand.integrated or new),
             estimates.provenance(self.posterior),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,17 @@ from bayesreg.data.moments import norms
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.spec import Spec
 from bayesreg.posterior import estimates
+from bayesreg.posterior.effects import comparisons
 from bayesreg.posterior.effects.answers import Answers
 from bayesreg.posterior.intervals import Summariser
 from bayesreg.posterior.prediction.predictor import inner_parameters, mean_function
+
+_STATISTICS = {
+    "odds": "Odds ratio",
+    "rates": "Rate ratio",
+    "times": "Time ratio",
+    "hazards": "Hazard ratio",
+}
 
 
 def _baselines(spec: Spec) -> np.ndarray:
@@ -35,6 +44,27 @@ def _baselines(spec: Spec) -> np.ndarray:
     ones = moments.ones
     used = np.abs(np.linalg.lstsq(r / norms(r), ones)[0]) > 1e-6 * np.sqrt(n)
     return used & (ones @ ones > (1 - 1e-10) * n)
+
+
+def _levels_compared(spec: Spec) -> dict[str, tuple[Any, ...]]:
+    """The level and the baseline of each main effect of a factor, as ``effects`` records them."""
+    recipe = spec.recipe
+    design = recipe.design
+    names = iter(design.names)
+    found = {}
+    for product in () if recipe.categories else design.products:
+        own = list(islice(names, design.width(product)))
+        if len(product.parts) != 1:
+            continue
+        ((k, reduced),) = product.parts
+        factor = design.factors[k]
+        if factor.levels and reduced and factor.contrast is None:
+            plain = comparisons.factor_of(spec, [factor])
+            column = next(iter(recipe.fitted.columns(factor.source))) if plain else product.term
+            levels = (level for level in factor.levels if level != factor.baseline)
+            for name, level in zip(own, levels, strict=True):
+                found[name] = tuple(comparisons.Contrast(column, "", level, factor.baseline))
+    return found
 
 
 def _exponentials(
@@ -63,7 +93,8 @@ def _exponentials(
     )
     with np.errstate(over="ignore", invalid="ignore"):
         ratios = np.exp(power * posterior.flat[:, indices[kept]])
-        attrs = estimates.provenance(posterior) | {"ratio": True}
+        attrs = estimates.provenance(posterior) | {"ratio": True, "statistic": _STATISTICS[what]}
+        attrs["effects"] = _levels_compared(spec)
         answers = Answers(ratios, index, posterior.shape, {}, estimand, False, attrs)
         table = answers.table(Summariser.of(prob))
         table["median"] = np.median(ratios, axis=0)

@@ -48,7 +48,8 @@ def survival(
     source = question.open(spec, new)
     times = _checked_times(times)
     predictor = Predictor(spec, posterior.flat, check_seed(seed)).alike
-    probs = interval_ends(check_fraction("prob", prob))
+    prob = check_fraction("prob", prob)
+    probs = interval_ends(prob)
 
     def of_block(block: Rows) -> np.ndarray:
         """The mean, sd and interval for a block of rows, with the times side by side."""
@@ -61,4 +62,4 @@ def survival(
         limits.check_memory(8 * len(rows) * len(times), f"{len(times):,} times", "Ask for fewer.")
         return predictor.stacked(of_block, question.terms_of(rows))
 
-    return summary_table(source, times, summarise)
+    return summary_table(source, times, summarise, prob)

@@ -96,7 +96,7 @@ def crossed(outer: pd.Index, inner: pd.Index) -> pd.MultiIndex:
 
 
 def summary_table(
-    source: RowSource, inner: pd.Index | None, summarise: Callable[[Rows], np.ndarray]
+    source: RowSource, inner: pd.Index | None, summarise: Callable[[Rows], np.ndarray], prob: float
 ) -> pd.DataFrame:
     """Build the table of mean, sd, lower and upper for each row; lazily for a Dask table.
 
@@ -107,7 +107,9 @@ def summary_table(
     def labelled(index: pd.Index, summaries: np.ndarray) -> pd.DataFrame:
         """The table of the rows that have this index."""
         index = index if inner is None else crossed(index, inner)
-        return pd.DataFrame(summaries.reshape(-1, 4), index, _COLUMNS.view(), copy=False)
+        table = pd.DataFrame(summaries.reshape(-1, 4), index, _COLUMNS.view(), copy=False)
+        table.attrs = {"prob": prob, "interval": "eti"}
+        return table
 
     empty = partial(labelled, pd.RangeIndex(0), np.empty(0))
     return source.map(lambda rows: labelled(rows.index, summarise(rows)), empty)
@@ -135,7 +137,7 @@ def predict(
             correct_means(predictive.predictor, kind, rows, summary)
         return summary
 
-    return summary_table(source, inner, summarise)
+    return summary_table(source, inner, summarise, prob)
 
 
 def simulate(predictor: Predictor, rows: Rows, kind: str) -> np.ndarray:
