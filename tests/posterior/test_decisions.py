@@ -237,7 +237,7 @@ def test_a_long_tail_does_not_round_away_a_printed_interval():
 
 def test_tables_record_what_they_are_of():
     data = br.datasets.load("penguins").dropna()
-    formula = "sex ~ bill_depth_mm + C(species, Treatment('Chinstrap')) + C(island, Sum)"
+    formula = "sex ~ year + C(species, Treatment('Chinstrap')) + C(island, Sum)"
     fit = br.logistic(formula, data, event="male").fit()
     said = fit.average(at={"species": ["Adelie"]}).attrs["estimand"]
     assert said.endswith("other predictors as observed. Every row is given the species shown.")

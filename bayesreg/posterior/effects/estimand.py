@@ -40,7 +40,7 @@ class Estimand(NamedTuple):
     ) -> str:
         """The estimand in words.
 
-        ``new`` names the terms that have levels new to the fit, and ``at`` the columns that are set.
+        ``new`` names the terms with levels new to the fit, and ``at`` the columns that are set.
         """
         if not people.training:
             where = "the rows given"
