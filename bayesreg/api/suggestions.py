@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Mapping
 from html import escape
 from typing import TYPE_CHECKING, ClassVar
@@ -16,6 +17,19 @@ if TYPE_CHECKING:
 __all__ = ["Suggestions"]
 
 _COLUMNS = ["formula", "family", "elpd_diff", "se", "reason", "call"]
+_INDENT = "   "
+
+
+def _wrapped(prose: str, indent: str = "") -> str:
+    """Fold a paragraph for a terminal, without breaking any name in it."""
+    return textwrap.fill(
+        prose,
+        88,
+        initial_indent=indent,
+        subsequent_indent=indent,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
 
 
 class Suggestions(pd.DataFrame):
@@ -75,7 +89,12 @@ class Suggestions(pd.DataFrame):
     def __repr__(self) -> str:
         if list(self.columns) != _COLUMNS:
             return super().__repr__()
-        return "\n\n".join([*map("\n   ".join, self._entries()), printable(self.verdict)])
+        # A call stays on one line, so that it can be pasted.
+        entries = (
+            f"{heading}\n{_wrapped(reason, _INDENT)}\n{_INDENT}{call}"
+            for heading, reason, call in self._entries()
+        )
+        return "\n\n".join([*entries, _wrapped(printable(self.verdict))])
 
     def _repr_html_(self) -> str | None:
         """The suggestions and the verdict as HTML, for a notebook."""

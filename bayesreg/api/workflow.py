@@ -90,7 +90,8 @@ class Workflow:
         prob : float
             The mass of the equal-tailed interval.
         data : table or (X, y), optional
-            By default the training rows.
+            Held-out rows; by default the training rows. They are taken as a sample, so the
+            interval includes how the R2 would vary in other such rows.
 
         Returns
         -------
@@ -184,6 +185,7 @@ class Workflow:
             Under the table's own index: pareto_k, p_loo and elpd_loo; the ``observed`` response
             and the one ``expected`` without the row; the ``parameter`` that the row moves most,
             and that ``shift`` in posterior sds. Where k is too high, ``reliable`` is False and the
-            row's influence is understated.
+            row's influence is understated. ``attrs["largest"]`` gives each parameter's largest
+            shift, as (position in this table, shift).
         """
         return influence.influence(self._posterior, n)

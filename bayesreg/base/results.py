@@ -9,6 +9,9 @@ import pandas as pd
 
 from bayesreg.base.display import Card, Facts
 
+# Above this, an approximation passes its check only if its importance weights are nearly equal.
+HIGH_PARETO_K = 0.7
+
 
 def total_and_se(values: np.ndarray, weights: np.ndarray | None) -> tuple[float, float, float]:
     """The weighted sum of ``values``, its standard error, and the sum of the weights.
@@ -171,6 +174,9 @@ class Diagnostics(Card):
     def _card(self) -> Facts:
         """The verdict as a title, over the measured values and the failed checks."""
         rows = [("form", self.form)] if "divergences" in self.values else []
-        rows += [(name, f"{value:,.5g}") for name, value in self.values.items()]
+        texts = {name: f"{value:,.5g}" for name, value in self.values.items()}
+        if self.ok and self.values.get("pareto_k", 0) > HIGH_PARETO_K:
+            texts["pareto_k"] += " (high, but harmless, since the weights are nearly equal)"
+        rows += texts.items()
         title = "Diagnostics: " + ("all checks passed" if self.ok else "not all checks passed")
         return title, rows + [("problem", text) for text in self.problems]

@@ -44,4 +44,9 @@ def influence(posterior: Posterior, n: int | None) -> pd.DataFrame:
         "shift": shifts[np.arange(len(at)), most],
         "reliable": ~scored.failed[at],
     }
-    return pd.DataFrame(columns, index=rows.index[at])
+    table = pd.DataFrame(columns, index=rows.index[at])
+    table.attrs["largest"] = {
+        spec.layout.labels[index]: (int(row), float(own[row]))
+        for index, own, row in zip(indices, shifts.T, np.abs(shifts).argmax(axis=0), strict=True)
+    }
+    return table

@@ -417,8 +417,9 @@ def effects(fits: Fits, names: Any, prob: float, options: dict[str, Any]) -> Fig
         spec = posterior.spec
         inner = spec.response.effect_index_names([*index.columns[1:]], spec.recipe.response.text)
         for (effect, *rest), ends in rows:
-            parts = (f"{k} = {label_of(v)}" for k, v in zip(inner, rest, strict=True))
-            tables[label][effect, effect, *parts] = ends
+            where = dict(zip(inner, map(label_of, rest), strict=True))
+            name = f"{effect} at {where.pop(effect)}" if effect in where else effect
+            tables[label][effect, name, *(f"{k} = {v}" for k, v in where.items())] = ends
     axis, caution = _common_scale(
         {k: _effect_scale(fits[k].spec, parameter) for k in fits if tables[k]}
     )

@@ -145,7 +145,10 @@ class Table:
 
 @dataclass(frozen=True)
 class Picture:
-    """An ``image`` of a ``media`` type. ``name`` suits a file, and the size is in CSS pixels."""
+    """An ``image`` of a ``media`` type. ``name`` suits a file, and the size is in CSS pixels.
+
+    ``small_print`` repeats the caption that is drawn in the image, which a phone shrinks too far.
+    """
 
     kind: ClassVar[str] = "picture"
     name: str
@@ -154,6 +157,7 @@ class Picture:
     media: str
     width: int
     height: int
+    small_print: str
 
     @property
     def uri(self) -> str:

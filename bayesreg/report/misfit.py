@@ -144,7 +144,7 @@ def limits(findings: Findings) -> list[str]:
     """Sentences for the report on what the goodness-of-fit checks were unable to test."""
     lines = []
     for table in tables(findings).values():
-        lines += table.attrs["notes"]
+        lines += table.attrs["untested"]
         lines += [table.attrs["remarks"][label] for label in table.attrs["blind"]]
     return list(dict.fromkeys(lines))
 

@@ -85,7 +85,12 @@ def _forest(findings: Findings, several: bool) -> Block:
     """A forest plot of the slopes, standardised if ``several`` terms may differ in their units."""
     plot = partial(findings.fit.plot.forest, prob=findings.prob)
     if several and not _factors(findings.spec).issuperset(findings.predictors):
-        caption = "The slopes on a common scale, the largest first. The table has their own units."
+        caption = "The standardised slopes, the largest first. The table has their own units."
+        if _factors(findings.spec).intersection(findings.predictors):
+            caption += (
+                " A factor's slope is a whole step between levels, and a number's only one sd, so "
+                "this order favours the factors."
+            )
         picture = draw("forest", caption, plot, standardized=True, sort=True)
         if isinstance(picture, Picture):
             return picture

@@ -19,8 +19,8 @@ from bayesreg.report.findings import attempt
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# Its bytes, its media type, and its width and height in CSS pixels.
-type Image = tuple[bytes, str, int, int]
+# Its bytes, its media type, its width and height in CSS pixels, and the caption drawn in it.
+type Image = tuple[bytes, str, int, int, str]
 
 # Half as many pixels again as a screen's inch, so that the text stays sharp.
 _DPI = 144
@@ -69,9 +69,12 @@ def _image(figure: Figure | Sketch) -> Image:
     """A sketch as SVG, or a Matplotlib figure as PNG."""
     if isinstance(figure, Sketch):
         image, media, inches = figure.svg().encode(), "image/svg+xml", figure.inches()
+        drawn = figure.caption
     else:
         image, media, inches = _rasterised(figure), "image/png", tuple(figure.get_size_inches())
-    return image, media, round(_CSS_DPI * inches[0]), round(_CSS_DPI * inches[1])
+        drawn = figure.get_supxlabel()
+    words = " ".join(drawn.split()).replace(r"\$", "$")
+    return image, media, round(_CSS_DPI * inches[0]), round(_CSS_DPI * inches[1]), words
 
 
 @threads.single_threaded

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from bayesreg.base.errors import listing
 from bayesreg.base.problems import Kind
+from bayesreg.base.results import HIGH_PARETO_K
 from bayesreg.report import misfit, naming
 from bayesreg.report.blocks import number, percent, wrap
 from bayesreg.report.findings import Findings
@@ -20,8 +21,10 @@ QUESTIONS = {
     "next": "What should be done?",
 }
 _MOST_LISTED = 5
-# A row that moves a parameter by this many sds is named in the verdict.
+# A row that moves a parameter by this many sds puts its estimate in doubt.
 _LARGE_SHIFT = 1.0
+# In a small table, a right model's largest residual often moves a scale such as sigma by that much.
+_LARGE_SHIFT_OF_SCALE = 2.0
 
 
 @dataclass(frozen=True)
@@ -68,9 +71,8 @@ def converged(findings: Findings) -> Answer:
         return Answer("converged", "good", f"Yes. {who} agree.")
     reply = f"Yes. The draws from {naming.method(fit)} passed their check against the posterior."
     harmless = "Pareto k is high, but harmless here, since the weights are nearly equal."
-    return Answer(
-        "converged", "good", reply, [harmless] if (fit.diagnostics().pareto_k or 0) > 0.7 else []
-    )
+    high = (fit.diagnostics().pareto_k or 0) > HIGH_PARETO_K
+    return Answer("converged", "good", reply, [harmless] if high else [])
 
 
 def _accuracy(findings: Findings) -> Iterator[str]:
@@ -165,8 +167,27 @@ def _about_priors(findings: Findings) -> list[str]:
     return [" ".join(["Check that you believe the priors.", *signs])] if signs else []
 
 
+def _about_influence(findings: Findings) -> list[str]:
+    """Advice to check the row that moves an estimate most, if it moves it far."""
+    if (rows := findings.influence.value) is None:
+        return []
+    scales = findings.spec.layout.scalars
+    large = [
+        (abs(shift), at, name)
+        for name, (at, shift) in rows.attrs["largest"].items()
+        if abs(shift) >= (_LARGE_SHIFT_OF_SCALE if name in scales else _LARGE_SHIFT)
+    ]
+    if not large:
+        return []
+    shift, at, name = max(large)
+    return [
+        f"Leaving out row {listing(rows.index[[at]])} would move {name!r} by about {shift:.1f} sd. "
+        f"Check that row, and see Diagnostics."
+    ]
+
+
 def _steps(findings: Findings) -> Iterator[str]:
-    """Yield the report's advice on what to do next: doubts about a design, and remedies."""
+    """Yield the report's advice: doubts about a design, remedies, and any row that counts much."""
     yield from _problems(findings, "design")
     if findings.suggestions and not findings.suggestions.value.empty:
         best = findings.suggestions.value.iloc[0]
@@ -177,6 +198,7 @@ def _steps(findings: Findings) -> Iterator[str]:
             f"{best.se:,.1f}). See What to try.",
         )
     yield from misfit.remedies(findings)
+    yield from _about_influence(findings)
 
 
 def _about_scores(findings: Findings) -> Iterator[str]:
@@ -188,11 +210,10 @@ def _about_scores(findings: Findings) -> Iterator[str]:
             "use fit.loo(refit=True) or fit.kfold()."
         )
         rows = findings.influence.value
-        if rows is not None and (shifts := rows["shift"].abs().to_numpy()).max() >= _LARGE_SHIFT:
-            at = shifts.argmax()
+        if rows is not None and len(lone := rows.index[~rows["reliable"]]):
             yield (
-                f"Leaving out row {listing(rows.index[[at]])} would move "
-                f"{rows['parameter'].iloc[at]!r} by about {shifts[at]:.1f} sd. See Diagnostics."
+                f"It fails where the other rows cannot confirm what one row says, as for row "
+                f"{listing(lone[:1])}. Diagnostics lists such rows."
             )
     yield from findings.test_score.notes
 

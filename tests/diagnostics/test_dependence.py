@@ -287,6 +287,29 @@ def noise(rho, shape, seed=0):
     return signal.lfilter([np.sqrt(1 - rho**2)], [1, -rho], shocks)
 
 
+def test_clusters_say_which_interval_is_too_narrow():
+    data = schools(count=100, size=40, sd=0.5)
+    ols = smf.ols("y ~ x", data)
+    ratios = ols.fit(cov_type="cluster", cov_kwds={"groups": data.school}).bse / ols.fit().bse
+    advice = checks("y ~ x", data).advice["clusters: school"]
+    stated = re.search(r"mean response is up to ([\d.]+) .* intervals up to ([\d.]+)", advice)
+    assert [*map(float, stated.groups())] == pytest.approx(ratios.tolist(), rel=0.15)
+    # The treatment is the same throughout a school, so its interval suffers as the mean's does.
+    assert "groups, the slopes' intervals are up to" in checks("y ~ t", data).advice.iloc[0]
+    assert "slopes" not in checks("y ~ 1", data.drop(columns="t")).advice.iloc[0]
+
+
+def test_a_rating_that_is_left_out_may_be_a_predictor(anes):
+    advice = br.logistic("vote ~ age + selfLR", anes).fit().checks().advice["clusters: DoleLR"]
+    assert "With only 7 values, DoleLR may be a predictor" in advice
+
+
+def test_rows_that_alternate_are_not_thinned():
+    advice = checks("y ~ x", pd.DataFrame({"x": noise(0, 600, 1), "y": noise(-0.4, 600)})).advice
+    assert "opposite directions" in advice["serial"]
+    assert "iloc" not in advice["serial"]
+
+
 def test_a_series_is_told_how_far_its_intervals_are_off():
     data = pd.DataFrame({"x": noise(0.8, 4000, 1), "y": noise(0.6, 4000)})
     advice = checks("y ~ x", data).advice["serial"]

@@ -137,6 +137,18 @@ def test_a_misfit_without_a_remedy_is_not_passed_off_as_a_right_model():
     assert table.verdict.startswith("Your model fails 'serial'")
 
 
+def test_a_remedy_that_gains_too_little_is_named_with_what_it_leads(penguins):
+    fit = br.linear("body_mass_g ~ sex + species", penguins).fit("exact")
+    table = fit.suggest()
+    assert table.empty
+    (tried,) = table.attrs["tried"]
+    assert 4 < tried["elpd_diff"] < 2 * tried["se"]
+    assert "does not clear your model" in table.verdict
+    assert f"every check, and leads your model by {tried['elpd_diff']:.1f} nats" in table.verdict
+    assert repr(table).split() == table.verdict.split()
+    assert max(map(len, repr(table).splitlines())) <= 88
+
+
 def test_remedies_are_combined_but_no_needless_one(double):
     table = double[1].suggest()
     assert (table.formula[0], table.family[0]) == (f"{PRODUCT}; sigma ~ z", "gaussian")

@@ -259,3 +259,10 @@ def test_effects_are_drawn_in_pairs_with_their_estimand_and_rope(data):
 def test_refusals_say_why(fits, call, message):
     with pytest.raises(br.BayesRegError, match=message):
         call(fits)
+
+
+def test_a_slope_by_its_own_column_says_where_it_is_taken(logistic_fit):
+    rows = read(logistic_fit.plot.effects("selfLR", by="selfLR"))[None]
+    table = logistic_fit.effects("selfLR", by="selfLR")
+    assert list(rows) == [f"selfLR at {k}" for k in range(1, 8)]
+    np.testing.assert_allclose(list(rows.values()), table[ENDS])

@@ -11,6 +11,7 @@ from scipy import stats
 from sklearn import metrics
 
 import bayesreg as br
+from bayesreg.base.results import Diagnostics
 
 FLAT = {"Intercept": br.Prior("Flat"), "*": br.Prior("Flat")}
 
@@ -139,7 +140,7 @@ def test_a_binomial_r2_is_of_the_proportions():
     spread = p.var(axis=1, ddof=1)
     assert_draws(fit.r2(), spread / (spread + (p * (1 - p) / trials).mean(axis=1)))
     squares = ((rows.y.to_numpy() / trials - p) ** 2).mean(axis=1)
-    assert_draws(fit.r2(data=data), spread / (spread + squares))
+    assert fit.r2(data=data)["mean"] == pytest.approx((spread / (spread + squares)).mean())
     assert br.logistic("y ~ 1", data, trials="t").fit("laplace").r2()["upper"] < 1e-20
 
 
@@ -148,7 +149,30 @@ def test_held_out_r2_uses_the_held_out_errors(linear_fit, penguins, change):
     test = penguins[::3].assign(body_mass_g=lambda d: change(d.body_mass_g))
     mean = means(linear_fit, test)
     spread, squares = mean.var(axis=1, ddof=1), (test.body_mass_g.to_numpy() - mean) ** 2
-    assert_draws(linear_fit.r2(data=test), spread / (spread + squares.mean(axis=1)))
+    draws = spread / (spread + squares.mean(axis=1))
+    found = linear_fit.r2(data=test)
+    assert found["mean"] == pytest.approx(draws.mean())
+    # Its variance is that of the draws, plus that of a bootstrap of the rows.
+    at = np.random.default_rng(0).integers(len(test), size=(4000, len(test)))
+    spread, squares = mean.mean(axis=0)[at].var(axis=1, ddof=1), squares.mean(axis=0)[at]
+    resampled = spread / (spread + squares.mean(axis=1))
+    assert found["sd"] == pytest.approx(np.hypot(draws.std(), resampled.std()), rel=0.05)
+    assert found.attrs["estimand"].endswith(f"independent units: {len(test)} rows.")
+
+
+def test_held_out_r2_rests_on_the_groups_of_its_rows():
+    rng = np.random.default_rng(0)
+    g = np.repeat(np.arange(40), 10)
+    x = rng.normal(size=40)[g]
+    data = pd.DataFrame({"g": g, "x": x, "y": x + rng.normal(size=40)[g]})
+    data["y"] += 0.1 * rng.normal(size=400)
+    fit = br.linear("y ~ x + (1 | g)", data[:300]).fit()
+    test = data[300:]
+    # Ten near copies of each row say no more than one does.
+    every, single = fit.r2(data=test), fit.r2(data=test[::10])
+    assert every["sd"] == pytest.approx(single["sd"], rel=0.2)
+    assert every.attrs["estimand"].endswith("10 levels of g.")
+    assert "in the very rows given" in fit.r2(data=test[:10].assign(x=x[::40])).attrs["estimand"]
 
 
 def test_metrics_need_rows_with_a_response(linear_fit, penguins, tmp_path):
@@ -218,3 +242,11 @@ def test_a_planted_row_comes_first_and_is_marked(labelled):
     assert list(found["reliable"]) == [False] + [True] * 9
     with pytest.warns(br.ApproximationWarning, match="1 of 60 rows"):
         fit.loo_pit()
+
+
+@pytest.mark.parametrize(
+    ("k", "problems", "harmless"),
+    [(0.75, (), True), (0.75, ("It fails.",), False), (0.2, (), False)],
+)
+def test_a_high_pareto_k_that_passes_says_why(k, problems, harmless):
+    assert ("harmless" in repr(Diagnostics(problems, k, {"pareto_k": k}))) == harmless

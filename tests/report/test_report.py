@@ -14,7 +14,7 @@ import pandas as pd
 import pytest
 import simulated
 from matplotlib.image import imread
-from scipy import special
+from scipy import special, stats
 
 import bayesreg as br
 from bayesreg import report
@@ -287,6 +287,23 @@ def test_an_unreliable_leave_one_out_score_casts_no_doubt_on_the_estimates(table
 def test_a_row_that_moves_an_estimate_far_is_named(table):
     fit = br.linear("y ~ x + z", table.assign(y=table.y + 10 * (table.index == 7))).fit("exact")
     assert "Leaving out row 7 would move 'sigma'" in assembled(fit)[0].text["verdict"]
+
+
+def test_a_slope_that_one_row_moves_far_is_not_green():
+    # The row is far out in x, and close enough to the line that it bends to pass every check.
+    x = np.append(np.linspace(-1, 1, 30), 4)
+    noise = np.random.default_rng(0).permutation(stats.norm.ppf((np.arange(30) + 0.5) / 30))
+    fit = br.linear("y ~ x", pd.DataFrame({"x": x, "y": x + np.append(noise, 4)})).fit("exact")
+    verdict = assembled(fit)[1]
+    assert (verdict["fits"].grade, verdict["next"].grade) == ("good", "caution")
+    assert verdict["next"].details[0].startswith("Leaving out row 30 would move 'x'")
+
+
+def test_a_pictures_small_print_is_repeated_as_text(table, tmp_path):
+    data = table.rename(columns={"z": "<i>$z$"})
+    br.linear("y ~ x + `<i>$z$`", data).fit("exact").report(tmp_path / "r.html", prob=0.8)
+    found = re.findall('class="small-print">([^<]*)</span>', (tmp_path / "r.html").read_text())
+    assert any("80% interval" in words and "&lt;i&gt;$z$ = " in words for words in found)
 
 
 def test_the_reports_leave_one_out_score_is_that_of_the_fit(table):

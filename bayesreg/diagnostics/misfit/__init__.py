@@ -97,6 +97,7 @@ def _table(adviser: Adviser) -> pd.DataFrame:
         "slight": [printable(f.label) for f in passed if f.significant and not f.large],
         "blind": [f.label for f in shown if f.blind and (f.failed or not f.significant)],
         "notes": [printable(note) for note in notes],
+        "untested": [printable(note) for note in adviser.untested],
         "clusters": [printable(f.about) for f in findings if f.kind == "clusters"],
         "saturated": few_rows.saturated(adviser.base),
     }

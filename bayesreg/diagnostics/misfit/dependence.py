@@ -64,6 +64,16 @@ def _as_predictor(label: Label) -> np.ndarray | None:
     return np.column_stack([x.standard, x.polynomials(3)]) if label.count >= 12 else x.columns
 
 
+def _too_narrow(worst: float, of_slopes: float) -> str:
+    """Say which intervals clusters make too narrow, from the factors of any and of any slope's."""
+    if worst < NARROW * of_slopes:
+        return f"the slopes' intervals are up to {worst:.2f} times too narrow"
+    words = f"the interval of the mean response is up to {worst:.2f} times too narrow"
+    if np.isnan(of_slopes):
+        return words
+    return f"{words}, and the slopes' intervals up to {of_slopes:.2f} times"
+
+
 class _Search:
     """The state of a forward search for missing group terms.
 
@@ -110,8 +120,8 @@ class _Search:
         The result says how many times too narrow the intervals are without that term.
         """
         variance = test.variance(grouping.component, result)
-        effect = test.design_effect(grouping.component, variance * self.groupings.growth(grouping))
-        factor = float(np.sqrt(effect))
+        effects = test.design_effect(grouping.component, variance * self.groupings.growth(grouping))
+        factor, of_slopes = np.sqrt(effects).tolist()
         by = " and ".join(grouping.by)
         if grouping.varying:
             by = grouping.groups
@@ -124,8 +134,10 @@ class _Search:
         share = variance * np.mean(weights if values is None else weights * values**2)
         if factor < NARROW and share >= _LARGE_SHARE:
             words += ", which the model takes for noise, so its other variances are misjudged."
-        else:
+        elif grouping.varying:
             words += f", which makes the intervals up to {factor:.2f} times too narrow."
+        else:
+            words += f". If they form groups, {_too_narrow(factor, of_slopes)}."
         if grouping in self._trending:
             words += (
                 f" The residuals also follow a trend in {by}: if it is a measurement and labels "

@@ -390,7 +390,11 @@ class Adviser:
         tried = []
         single = not term.varying and len(term.by) == len(term.outside) == 1
         if single and term.outside[0].count <= _MOST_LEVELS:
-            words.append(f"If {term.about} is a predictor and labels no groups, add it as one.")
+            words.append(
+                f"With only {term.outside[0].count} values, {term.about} may be a predictor that "
+                f"the model leaves out, and label no groups: then add it as one. Otherwise it "
+                f"needs a group term."
+            )
         if any(label.level.min() < 0 for label in term.outside):
             words.append(f"Fill the gaps in {listing(term.by)} first.")
         if any("`" in name for name in term.by):
@@ -481,7 +485,7 @@ class Adviser:
                 unit = mean.lone_row(self.base, suspect, added, self.sample.at)
                 if unit is not None:
                     row = listing(self.base.rows.index[[unit]])
-                    return f"That rests on row {row} alone, so check it first. "
+                    return f"The {finding.kind} rests on row {row} alone, so check that row first. "
         return ""
 
     def remedy(self, finding: Finding) -> Remedy:

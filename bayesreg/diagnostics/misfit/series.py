@@ -23,6 +23,11 @@ _SPLINES = (9, 19)
 # A smooth of time that can mimic this share of a predictor's variance would take over its effect.
 _MIMICKED = 0.5
 _NEGLIGIBLE, _MOST_STEP, _FEWEST_KEPT, _MOST_NAMED = 0.05, 100, 30, 3
+_ALTERNATING = (
+    "Neighbours tend to err in opposite directions. If the rows alternate between two kinds, such "
+    "as before and after, add the column that tells those apart. If they are differences of a "
+    "series, the intervals of the mean and of slow trends are only wider than they need be."
+)
 
 
 def _smooth_size(serial: Serial, model: PenalisedFit, predictors: list[Variable]) -> int | None:
@@ -67,13 +72,13 @@ def _thinning_step(serial: Serial, model: PenalisedFit, total: int) -> int | Non
 def _slopes_sentence(serial: Serial, predictors: list[Variable]) -> str:
     """A sentence on how many times too narrow serial correlation makes each slope's interval."""
     single = [x for x in predictors if x.df == 1]
-    if serial.finding.statistic < 0 or not single:
+    if not single:
         return ""
     factors = {x.name: serial.narrowness(x.standard) for x in single[:20]}
     worst = sorted(factors, key=factors.__getitem__, reverse=True)[:_MOST_NAMED]
     if not (named := [f"{factors[x]:.1f} for {x}" for x in worst if factors[x] >= NARROW]):
-        return "The slopes' intervals are hardly affected, so for those this fit can stand. "
-    return f"For the slopes that factor is {', '.join(named)}. "
+        return "The correlation hardly affects the slopes' intervals, so those can stand. "
+    return f"The correlation narrows the slopes' intervals, and the factor is {', '.join(named)}. "
 
 
 def advice(
@@ -83,16 +88,13 @@ def advice(
 
     Returns the words, and the formula that they lead up to, if any.
     """
+    if serial.finding.statistic < 0:
+        return _ALTERNATING, None
     start = _slopes_sentence(serial, sample.fixed)
-    alike = serial.finding.statistic > 0
-    if sample.time is None and alike:
+    if sample.time is None:
         start += "If the rows come in batches, add a column that labels those, and check again. "
     none = "No term models correlated noise"
-    last = (
-        "so widen the intervals by as much yourself"
-        if alike
-        else "so the intervals of slow trends are wider than they need be"
-    )
+    last = "so widen the intervals by as much yourself"
     # Times that were passed as an array, or that many rows of one series share, give no recipe.
     tied = sample.time is not None and len(np.unique(sample.time)) < len(serial.sequence)
     if (sample.time is not None and sample.order is None) or (tied and not serial.within):

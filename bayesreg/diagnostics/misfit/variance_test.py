@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, special
+from scipy import linalg, sparse, special
 
 from bayesreg.model.grouped_statistics import group_design
 from bayesreg.posterior.penalised_fit import PenalisedFit
@@ -300,8 +300,12 @@ class VarianceTest:
 
         return max(excess(self._scores[:, :1]), 0.0) / max(excess(added), 1e-300)
 
-    def design_effect(self, component: Component, variance: float) -> float:
-        """The largest factor by which an ignored random effect inflates an estimate's variance.
+    def design_effect(self, component: Component, variance: float) -> tuple[float, float]:
+        """The largest factors by which an ignored random effect inflates an estimate's variance.
+
+        The first is of any estimate, and the second of any slope or difference, which a shift of
+        the intercept leaves alone. Without an intercept they are equal, and without slopes the
+        second is NaN.
 
         An estimate is a weighted sum of the scores. The component adds the covariances of the rows
         that share a level; what it adds to each row's own variance is in the fitted noise already.
@@ -310,8 +314,15 @@ class VarianceTest:
         matrix = component.matrix()
         step = model.covariance()
         values, vectors = np.linalg.eigh(step[0])
-        influence = model.weights[:, None] * model.moved(step) @ (vectors / np.sqrt(abs(values)))
+        whitening = vectors / np.sqrt(abs(values))
+        influence = model.weights[:, None] * model.moved(step) @ whitening
         by_level = matrix.T @ influence
         by_unit = self._pool @ (matrix.sum(axis=1)[:, None] * influence)
-        added = np.linalg.eigvalsh(by_level.T @ by_level - by_unit.T @ by_unit)
-        return float(1 + variance * added.max(initial=0.0))
+        added = variance * (by_level.T @ by_level - by_unit.T @ by_unit)
+        worst = float(1 + np.linalg.eigvalsh(added).max(initial=0.0))
+        constant = np.linalg.lstsq(model.dense, np.ones(len(model.eta)), rcond=None)[0]
+        if not np.allclose(model.dense @ constant, 1, atol=1e-3):
+            return worst, worst
+        slopes = linalg.null_space((constant @ whitening)[None])
+        of_slopes = np.linalg.eigvalsh(slopes.T @ added @ slopes)
+        return worst, float(1 + of_slopes.max(initial=0.0)) if len(of_slopes) else np.nan

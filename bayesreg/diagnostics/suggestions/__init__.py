@@ -41,6 +41,19 @@ def _reason(search: Search, candidate: Candidate) -> str:
     return " ".join(sentences + [f"Caution: {caution}" for caution in candidate.cautions])
 
 
+def _left_out(search: Search, candidate: Candidate, best: list[Candidate]) -> str:
+    """Sentences on a model that scores above the ``best``, or the user's, but is not listed."""
+    spec = candidate.posterior.spec
+    gain = search.gain(candidate, best[0] if best else None)
+    passes = "" if search.checked(candidate.posterior).failed else " passes every check, and"
+    return (
+        f"{spec.recipe.formula!r} ({spec.family.name}){passes} leads "
+        f"{'the first listed' if best else 'your model'} by {gain.value:.1f} nats (se "
+        f"{gain.se:.1f}). It is not listed, since that lead may be noise; attrs['tried'] has its "
+        f"call."
+    )
+
+
 def _verdict(search: Search, best: list[Candidate]) -> str:
     """The conclusion of a search in words: what gained, what still fails, and what is in doubt."""
     given = search.given
@@ -60,20 +73,18 @@ def _verdict(search: Search, best: list[Candidate]) -> str:
             _CHOSEN,
             *search.origin.needs(),
         ]
+    elif tried:
+        sentences = [
+            f"Your model fails {listing(left)}, but nothing clearly predicts better, of the "
+            f"{tried} tried. That does not clear your model: a misfit can cost little in "
+            f"prediction and still distort the estimates. See fit.checks() for the remedy."
+        ]
     else:
-        outcome = (
-            f"nothing clearly predicts better, of the {tried} tried"
-            if tried
-            else "no remedy could be fitted and scored on the same observations"
-        )
-        sentences = [f"Your model fails {listing(left)}, but {outcome}. See fit.checks()."]
-    for each in search.ahead()[:1]:
-        spec = each.posterior.spec
-        gain = search.gain(each)
-        sentences.append(
-            f"{spec.recipe.formula!r} ({spec.family.name}) gains {gain.value:.1f} nats (se "
-            f"{gain.se:.1f}), but its lead may be noise; see attrs['tried']."
-        )
+        sentences = [
+            f"Your model fails {listing(left)}, but no remedy could be fitted and scored on the "
+            f"same observations. See fit.checks()."
+        ]
+    sentences += [_left_out(search, each, best) for each in search.ahead()[:1]]
     if any(finding.kind in OF_GROUPS for finding in final.failed):
         sentences.append(
             "Add the group term that checks() advises even if it predicts no better: without it, "

@@ -13,12 +13,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import optimize
+from scipy import optimize, special
 
 from bayesreg.base import streams
 from bayesreg.base.errors import BayesRegError, check_fraction
 from bayesreg.data.rows import MU, Rows
 from bayesreg.data.subsets import SAMPLE_ROWS
+from bayesreg.data.units import StandardError
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model import predictors, units
 from bayesreg.model.families.base import ETA, Values
@@ -203,6 +204,29 @@ def _with_few_draws(posterior: Posterior, most: int) -> Posterior:
     return replace(posterior, theta=thinned(posterior.flat, most)[None], stats={})
 
 
+def _influence(posterior: Posterior, rows: Rows, held_out: bool) -> np.ndarray:
+    """The derivative of the R2 in each row's share of the weights."""
+    influence = np.empty(len(rows))
+    _r2_draws(_with_few_draws(posterior, _INFLUENCE_DRAWS), rows, held_out, influence)
+    return influence
+
+
+def _with_sampling_error(
+    posterior: Posterior, draws: np.ndarray, error: StandardError
+) -> np.ndarray:
+    """Add to draws of a held-out R2 the ``error`` from sampling the held-out rows.
+
+    It is independent of the draws, which come from other rows. It is added as quantiles of
+    Student's t in a random order, on the logit scale, so that the draws stay between 0 and 1.
+    """
+    mean = draws.mean()
+    if not 0 < mean < 1:
+        return draws
+    rng = np.random.default_rng([streams.simulation_seed(0, posterior.flat), 13])
+    t = special.stdtrit(error.df, (rng.permutation(len(draws)) + 0.5) / len(draws))
+    return special.expit(special.logit(draws) + t * error.se / (mean * (1 - mean)))
+
+
 def _with_survey_noise(posterior: Posterior, rows: Rows, draws: np.ndarray) -> np.ndarray:
     """Add to draws of a survey's R2 the error from sampling its rows; other fits keep theirs.
 
@@ -211,20 +235,19 @@ def _with_survey_noise(posterior: Posterior, rows: Rows, draws: np.ndarray) -> n
     if (sampling := survey_sampling.of(posterior)) is None:
         return draws
     training = posterior.spec.training
-    influence = np.empty(len(rows))
-    _r2_draws(_with_few_draws(posterior, _INFLUENCE_DRAWS), rows, False, influence)
+    influence = _influence(posterior, rows, False)
     at = np.flatnonzero((training.counts > 0) & (training.trials > 0))
     return sampling.added(draws, at, rows.counts, influence, (0.0, 1.0))
 
 
-def _subsample_errors(posterior: Posterior, rows: Rows, held_out: bool) -> np.ndarray:
+def _subsample_errors(posterior: Posterior, rows: Rows) -> np.ndarray:
     """For each draw, a random error such as the R2 has from using a subsample of a Dask table.
 
     The errors are normal, and their sd is by the jackknife over batches of the rows.
     """
     few = _with_few_draws(posterior, _JACKKNIFE_DRAWS)
     batch = np.arange(len(rows)) % _BATCHES
-    each = [_r2_draws(few, rows.take(batch != k), held_out).mean() for k in range(_BATCHES)]
+    each = [_r2_draws(few, rows.take(batch != k), False).mean() for k in range(_BATCHES)]
     rng = np.random.default_rng([streams.simulation_seed(0, posterior.flat), 12])
     return rng.normal(0, np.std(each) * np.sqrt(_BATCHES - 1), len(posterior.flat))
 
@@ -235,23 +258,42 @@ def r2(posterior: Posterior, data: Any, prob: float) -> pd.Series:
     prob = check_fraction("prob", prob)
     held_out = data is not None
     source = spec.open(data)
-    sample = source.sample()
+    design = filter(source.offers, spec.recipe.sampled_by) if held_out else ()
+    sample = source.sample(*design)
     rows = _checked_rows(posterior, sample.rows, held_out)
     draws = _r2_draws(posterior, rows, held_out)
-    if not held_out:
+    mean = draws.mean()
+    where = ""
+    if held_out:
+        kept = (sample.rows.counts > 0) & (sample.rows.trials > 0)
+        independent = units.units_of(spec.recipe, sample).take(kept)
+        error = independent.error(_influence(posterior, rows, True) / rows.counts.sum())
+        if np.isfinite(error.se):
+            draws = _with_sampling_error(posterior, draws, error)
+            where = (
+                f" in rows like those given. The interval includes the sampling of their "
+                f"independent units: {independent.describe()}"
+            )
+        else:
+            where = (
+                f" in the very rows given. The interval leaves out their sampling, which cannot "
+                f"be estimated from their independent units: {independent.describe()}"
+            )
+    else:
         unseen_tail.warn_of_unseen_tail(
             posterior, rows, "its R2, its variance and", "metrics(test)"
         )
         draws = _with_survey_noise(posterior, rows, draws)
-    if source.out_of_core and len(sample.frame) >= SAMPLE_ROWS:
-        draws = np.clip(draws + _subsample_errors(posterior, rows, held_out), 0, 1)
-    summary = pd.Series(interval(draws, prob), name="r2")
+        if source.out_of_core and len(sample.frame) >= SAMPLE_ROWS:
+            draws = np.clip(draws + _subsample_errors(posterior, rows), 0, 1)
+    # The errors of sampling widen the interval, and must not move the estimate.
+    summary = pd.Series(interval(draws, prob) | {"mean": mean}, name="r2")
     of = spec.response.r2_variance
     if given := spec.response.recording.unexplained_differences(rows):
         of += f" beyond {' and '.join(given)}"
     summary.attrs = {
         "mcse": monte_carlo.of_interval(draws, posterior.shape, prob),
         "of": of,
-        "estimand": f"The share of {of} that the model explains.",
+        "estimand": f"The share of {of} that the model explains{where}.",
     }
     return summary
