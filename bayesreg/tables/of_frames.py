@@ -134,7 +134,9 @@ def _notes(frame: pd.DataFrame, lines: list[Line], centre: str) -> Iterator[str]
     if len(medians) == len(frame):
         centre, medians = "median", []
     if "prob" in attrs and "interval" in attrs:
-        yield wording.interval_note(f"{centre}s", attrs["prob"], attrs["interval"])
+        # A table of predictions does not say of what, so its intervals may be predictive.
+        credible = "response" in attrs
+        yield wording.interval_note(f"{centre}s", attrs["prob"], attrs["interval"], credible)
     if medians:
         yield f"Those with long tails are medians instead: {'; '.join(medians)}."
     if attrs.get("failed_checks"):

@@ -34,10 +34,11 @@ def interval_heading(prob: float | None, interval: str | None) -> str:
     return f"({100 * prob:g}% {'HDI' if interval == 'hdi' else 'interval'})"
 
 
-def interval_note(centre: str, prob: float, interval: str) -> str:
+def interval_note(centre: str, prob: float, interval: str, credible: bool = True) -> str:
     """The sentence that says what the estimates and their intervals are."""
     kind = "highest-density" if interval == "hdi" else "equal-tailed"
-    return f"Estimates are posterior {centre}, with {100 * prob:g}% {kind} credible intervals."
+    intervals = "credible intervals" if credible else "intervals"
+    return f"Estimates are posterior {centre}, with {100 * prob:g}% {kind} {intervals}."
 
 
 def linked(link: str, subject: str) -> str:

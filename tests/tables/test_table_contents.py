@@ -253,6 +253,11 @@ def test_effects_keep_their_headings_intervals_and_estimand(adjusted):
         br.table(effects, prob=0.9)
 
 
+def test_predictive_intervals_are_not_called_credible(crude, penguins):
+    assert "credible" in notes(br.table(crude.average()))
+    assert "80% equal-tailed intervals" in notes(br.table(crude.predict(penguins[:2], prob=0.8)))
+
+
 def test_other_tables_of_answers(adjusted):
     def labels(frame):
         return list(br.table(frame).to_frame().index[:3])
