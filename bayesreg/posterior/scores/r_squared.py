@@ -263,6 +263,7 @@ def r2(posterior: Posterior, data: Any, prob: float) -> pd.Series:
     rows = _checked_rows(posterior, sample.rows, held_out)
     draws = _r2_draws(posterior, rows, held_out)
     mean = draws.mean()
+    mcse_of_mean = monte_carlo.of_interval(draws, posterior.shape, prob)["mean"]
     where = ""
     if held_out:
         kept = (sample.rows.counts > 0) & (sample.rows.trials > 0)
@@ -276,8 +277,8 @@ def r2(posterior: Posterior, data: Any, prob: float) -> pd.Series:
             )
         else:
             where = (
-                f" in the very rows given. The interval leaves out their sampling, which cannot "
-                f"be estimated from their independent units: {independent.describe()}"
+                " in the very rows given. The interval leaves out their sampling, since their "
+                "independent units are too few or are not labelled"
             )
     else:
         unseen_tail.warn_of_unseen_tail(
@@ -292,7 +293,7 @@ def r2(posterior: Posterior, data: Any, prob: float) -> pd.Series:
     if given := spec.response.recording.unexplained_differences(rows):
         of += f" beyond {' and '.join(given)}"
     summary.attrs = {
-        "mcse": monte_carlo.of_interval(draws, posterior.shape, prob),
+        "mcse": monte_carlo.of_interval(draws, posterior.shape, prob) | {"mean": mcse_of_mean},
         "of": of,
         "estimand": f"The share of {of} that the model explains{where}.",
     }
