@@ -181,14 +181,19 @@ def run(page: Path) -> Run:
     return Run(text, figures, tables, names)
 
 
-def _shown(text: str) -> str:
-    """All the outputs of a page."""
-    return "\n".join(found["text"] for found in OUTPUT.finditer(text))
+def _outputs(text: str) -> list[str]:
+    """The text of each output of a page."""
+    return [found["text"] for found in OUTPUT.finditer(text)]
 
 
-def _share_matched(old: list[float], new: list[float]) -> float:
-    """The share of the numbers that pair off within 10%, or 0.01, in whatever order they stand."""
-    old, new = sorted(old), sorted(new)
+def _numbers(text: str) -> list[float]:
+    """The numbers in some output, in rising order."""
+    return sorted(map(float, NUMBER.findall(text)))
+
+
+def _have_moved(committed: str, fresh: str, share: float) -> bool:
+    """Whether over three numbers, and over this share, find no partner within 10% or 0.01."""
+    old, new = _numbers(committed), _numbers(fresh)
     longest, pairs = max(len(old), len(new)), 0
     while old and new:
         if abs(old[-1] - new[-1]) <= max(0.1 * abs(old[-1]), 0.01):
@@ -196,29 +201,33 @@ def _share_matched(old: list[float], new: list[float]) -> float:
             del old[-1], new[-1]
         else:
             (old if old[-1] > new[-1] else new).pop()
-    return pairs / longest
+    return longest - pairs > max(3, share * longest)
 
 
 def staleness(committed: str, fresh: str) -> str | None:
     """Say why a page's committed outputs cannot stand for its fresh ones, or return None.
 
-    The code must be the code that was run, the pictures as many, and no kind of warning new. If the
-    numbers repeat, the draws were the same, and the words must be the same too. Another processor
-    gives other draws, which move the digits, and may reorder a ranking or tip a borderline check.
-    Then it is enough that most of the words are the same and most of the numbers are close.
+    The code must be the code that was run, with as many outputs and pictures and the same kinds of
+    warning. If the numbers repeat, the draws were the same, and the words must be the same too.
+    Another processor gives other draws, which move the digits, and may reorder a ranking or tip a
+    borderline check. Then it is enough that most of the words are the same, and that most of the
+    numbers in each output are close. So a change in just a few numbers goes unnoticed.
     """
     if _stamp(committed) not in committed:
         return "its code has changed since it was run"
-    if len(PICTURE.findall(committed)) != len(PICTURE.findall(fresh)):
-        return "it draws another number of pictures"
-    old, new = _shown(committed), _shown(fresh)
-    if unexpected := set(WARNING.findall(new)) - set(WARNING.findall(old)):
-        return f"it gives a warning that it does not show: {', '.join(sorted(unexpected))}"
+    old, new = "".join(_outputs(committed)), "".join(_outputs(fresh))
+    if changed := set(WARNING.findall(old)) ^ set(WARNING.findall(new)):
+        return f"a warning has come or gone: {', '.join(sorted(changed))}"
+    if any(len(kind.findall(committed)) != len(kind.findall(fresh)) for kind in (OUTPUT, PICTURE)):
+        return "it has another number of outputs or pictures"
 
-    old_numbers, new_numbers = ([float(n) for n in NUMBER.findall(text)] for text in (old, new))
-    if Counter(old_numbers) <= Counter(new_numbers) or Counter(new_numbers) <= Counter(old_numbers):
+    old_numbers, new_numbers = Counter(_numbers(old)), Counter(_numbers(new))
+    if old_numbers <= new_numbers or new_numbers <= old_numbers:
         return None if sorted(old.split()) == sorted(new.split()) else "its text has changed"
-    if _share_matched(old_numbers, new_numbers) < 2 / 3:
+    pairs = list(zip(_outputs(committed), _outputs(fresh), strict=True))
+    if any(before != now and not _numbers(before) for before, now in pairs):
+        return "the text of an output without numbers has changed"
+    if _have_moved(old, new, 1 / 3) or any(_have_moved(*pair, 1 / 2) for pair in pairs):
         return "its numbers have changed by more than Monte Carlo error"
     old_words, new_words = (set(re.findall(r"[^\W\d]{2,}", text)) for text in (old, new))
     if len(old_words & new_words) < 2 / 3 * len(old_words | new_words):
@@ -249,11 +258,11 @@ def update(page: Path) -> str:
         (IMAGES / name).write_text(table._repr_html_(), encoding="utf-8")
     page.write_text(result.text, encoding="utf-8")
 
-    outputs = [found["text"] for found in OUTPUT.finditer(result.text)]
-    lines = "".join(outputs).splitlines()
+    outputs = _outputs(result.text)
+    shown = "".join(outputs)
     facts = [f"{len(outputs)} outputs", f"{len(result.figures)} pictures"]
-    facts.append(f"widest line {max(map(len, lines), default=0)}")
-    return f"{page.name}: {', '.join(facts + WARNING.findall(_shown(result.text)))}"
+    facts.append(f"widest line {max(map(len, shown.splitlines()), default=0)}")
+    return f"{page.name}: {', '.join(facts + WARNING.findall(shown))}"
 
 
 def main() -> None:

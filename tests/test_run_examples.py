@@ -1,5 +1,7 @@
 """The script that writes the manual's outputs, and its test of whether they are stale."""
 
+import re
+
 import pytest
 import run_examples
 from PIL import Image
@@ -69,7 +71,9 @@ def test_a_table_is_kept_as_html_for_the_site(page):
     run_examples.update(page)
     run_examples.update(page)
     assert page.read_text().count("```\n\n<!-- In the site: images/page-1.html -->\n") == 1
-    assert ">educ</td>" in (page.parent / "images" / "page-1.html").read_text()
+    assert re.search(
+        "<table.*>educ<.*</table>", (page.parent / "images" / "page-1.html").read_text(), re.S
+    )
 
 
 def test_a_picture_goes_with_its_block_and_those_of_other_pages_stay(page):
@@ -106,6 +110,23 @@ def test_monte_carlo_error_is_not_staleness_and_other_changes_are(page, output, 
     committed = run_examples.run(page).text
     found = run_examples.staleness(committed, committed.replace(TABLE, output))
     assert found is None if reason is None else reason in found
+
+
+@pytest.mark.parametrize(
+    ("output", "changed", "reason"),
+    [
+        ("True", "False", "text"),
+        ("odds 110 220 330 440", "odds 0.11 0.22 0.33 0.44", "numbers"),
+        ("PriorWarning: 0.8 se", "Prior: 0.8 se", "warning"),
+    ],
+)
+def test_one_wrong_output_is_not_hidden_by_many_right_ones(page, output, changed, reason):
+    page.write_text("".join(f"```python\nprint({t!r})\n```\n" for t in [TABLE] * 5 + [output]))
+    committed = run_examples.run(page).text
+    other_draws = committed.replace("1.52", "1.53")
+    assert run_examples.staleness(committed, other_draws) is None
+    fresh = other_draws.replace(f"output\n{output}", f"output\n{changed}")
+    assert reason in run_examples.staleness(committed, fresh)
 
 
 def test_an_edit_of_the_code_is_staleness_even_if_the_output_is_close(page):
