@@ -82,7 +82,7 @@ class Values:
     coloured = True
     # Whether the interval of a new observation is drawn.
     predictive = True
-    reading = "The mean with its {} interval, and in a lighter shade a new observation's."
+    reading = "The mean with its {} interval. The lighter interval is for a new observation."
 
     def __init__(self, spec: Spec, rows: Rows, rng: np.random.Generator) -> None:
         """Keep the model and the rows to draw, and mark which of the rows are censored."""

@@ -423,15 +423,16 @@ def effects(fits: Fits, names: Any, prob: float, options: dict[str, Any]) -> Fig
     axis, caution = _common_scale(
         {k: _effect_scale(fits[k].spec, parameter) for k in fits if tables[k]}
     )
-    unit = "x + 1 against x" if ratios else "per unit"
+    unit = "compares x + 1 with x" if ratios else "is per unit"
+    numeric = any(key[0] in anywhere for table in tables.values() for key in table)
     shown, cut = _first_rows(_rows(tables, []), _room(tables))
     shape = "highest-density " if interval == "hdi" else ""
     figure = _side_by_side(
         tables,
         [(f"{'ratio' if ratios else 'effect'}: {axis}", list(shown))],
         ratios,
-        f"Average effects: posterior means with {percent(prob)} {shape}intervals. A number's is "
-        f"{unit}, unless its values are named.",
+        f"Posterior means with {percent(prob)} {shape}intervals.",
+        f"The effect of a numeric column {unit}." if numeric else "",
         *_sentences(estimands),
         "Where few groups leave a row no stable mean, its dot is the median." if medians else "",
         caution,

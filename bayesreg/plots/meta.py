@@ -80,9 +80,9 @@ def _lines(found: meta.Meta, labels: list[str], prob: float, sort: bool) -> list
 def _caption(spec: Spec, found: meta.Meta, prob: float, exp: bool) -> Iterator[str]:
     """The sentences of the caption: how to read the plot, and the sd between studies, tau."""
     yield (
-        f"Estimates and {'exp of ' if exp else ''}posterior means, with {percent(prob)} intervals; "
-        f"a study's own is normal, from its standard error. A square's area is its weight, a "
-        f"share of the precision."
+        f"Estimates and posterior means{', exponentiated' if exp else ''}, with {percent(prob)} "
+        f"intervals. A study's own interval comes from its standard error. A square's area is its "
+        f"weight, a share of the precision."
     )
     taus = []
     for level in found.levels[::-1]:
