@@ -141,3 +141,10 @@ def test_it_survives_saving_and_needs_the_rows(tmp_path):
     fit.save(tmp_path / "fit.nc", include_data=False)
     with pytest.raises(br.BayesRegError, match="not saved with this fit"):
         br.load(tmp_path / "fit.nc").summary(standardized=True)
+
+
+def test_a_column_named_like_a_term_keeps_its_own_sd():
+    data = table().assign(**{"log(x)": lambda d: d.z})
+    fit = br.linear("y ~ log(x) + `log(x)`", data).fit("exact")
+    assert factor_on(fit, "log(x)") == pytest.approx(np.log(data.x).std() / data.y.std())
+    assert factor_on(fit, "`log(x)`") == pytest.approx(data.z.std() / data.y.std())

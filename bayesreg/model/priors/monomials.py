@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesreg.data.formulas import evaluation, syntax
+from bayesreg.data.formulas.algebra import Source
 from bayesreg.data.formulas.design import Design
 from bayesreg.data.formulas.factors import Factor
 
@@ -71,7 +72,9 @@ def _of_expression(node: ast.expr, own: Collection[str]) -> tuple[float, Counter
     if exponent in range(1, _HIGHEST_POWER + 1):
         multiple, powers = _of_expression(base, own)
         return multiple**exponent, Counter({p: int(n * exponent) for p, n in powers.items()})
-    return 1.0, Counter([ast.unparse(node)])
+    # An expression is told apart from a column that has its text as a name.
+    text = ast.unparse(node)
+    return 1.0, Counter([text if isinstance(node, ast.Name) else (Source(text, False), 0)])
 
 
 def _of_factor(factor: Factor, own: Collection[str]) -> list[tuple[float, Counter[Hashable]]]:
