@@ -16,6 +16,7 @@ from bayesreg.inference.posterior import Posterior
 from bayesreg.model.priors.group_effects import pairs
 from bayesreg.model.terms import Fixed, Group, Monotone, Smooth, Term
 from bayesreg.posterior import smooths, standardized
+from bayesreg.posterior.effects.comparisons import plain_source
 from bayesreg.posterior.intervals import Summariser
 from bayesreg.tables import facts, wording
 from bayesreg.tables.cells import Cell, Estimate
@@ -107,7 +108,7 @@ class _Parameters:
 
     def _name(self, factor: Factor) -> str:
         """What the table calls a variable. One with contrasts keeps the call that names them."""
-        plain = factor.source if factor.contrast else wording.plain_source(self.spec, factor)
+        plain = factor.source if factor.contrast else plain_source(self.spec, factor)
         return self.names.expression(
             factor.source if factor.source.text in self.names.labels else plain
         )

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import ast
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from bayesreg.base.errors import BayesRegError
 from bayesreg.data.formulas import syntax
 from bayesreg.data.formulas.algebra import Source
-from bayesreg.data.formulas.factors import Factor
 from bayesreg.data.rows import MU
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.spec import Spec
 from bayesreg.model.terms import Monotone
-from bayesreg.posterior.effects.comparisons import factor_of
 from bayesreg.posterior.prediction.predictor import mean_function
 from bayesreg.tables.names import Names
 
@@ -46,13 +44,6 @@ def linked(link: str, subject: str) -> str:
     return _LINKED.get(link, f"the {link} of {{}}").format(subject)
 
 
-def plain_source(spec: Spec, factor: Factor) -> Source:
-    """The column whose own levels a factor has, as in ``C(g)``; or else the factor's expression."""
-    if factor_of(spec, [factor]) is None:
-        return factor.source
-    return Source(spec.recipe.fitted.columns(factor.source)[0], True)
-
-
 def outcome(spec: Spec, names: Names) -> str:
     """The response, with the value that counts as an event if it has one."""
     recipe = spec.recipe
@@ -67,29 +58,36 @@ class Scale(NamedTuple):
     meaning: str
 
 
-def _subject(posterior: Posterior, y: str, average: str = "") -> str:
+class _Subject(NamedTuple):
+    """What a formula describes, in ``words``, and what kind of thing that is."""
+
+    words: str
+    kind: Literal["event", "average", "mu"]
+
+
+def _subject(posterior: Posterior, y: str, average: str = "") -> _Subject:
     """What the inverse link of the first formula gives, up to a factor under the log link.
 
     ``average`` replaces the words for the mean of y.
     """
     spec = posterior.spec
     recipe = spec.recipe
-    chance = "" if spec.link == "logit" else "the probability of "
     if spec.layout.cutpoints:
-        return f"a higher level of {y}"
+        return _Subject(f"a higher level of {y}", "event")
     if recipe.categories:
-        return f"each level of {y} against {recipe.categories.levels[0]}"
+        return _Subject(f"each level of {y} against {recipe.categories.levels[0]}", "event")
     if recipe.coding:
-        return chance + y
+        return _Subject(y, "event")
     if "time_ratios" in spec.response.report_tables() and not recipe.auxiliary:
-        return f"the median of {y}{' before truncation' if recipe.observation.truncated else ''}"
+        hidden = " before truncation" if recipe.observation.truncated else ""
+        return _Subject(f"the median of {y}{hidden}", "average")
     mean = mean_function(spec, posterior.flat)
     if not (mean.sole_parameter(None) or (mean.is_proportional and not mean.auxiliary)):
-        return f"the parameter mu of {y} (which need not be its mean)"
+        return _Subject(f"the parameter mu of {y} (which need not be its mean)", "mu")
     if recipe.known and recipe.known.role == "trials":
-        return f"{chance}an event in one trial of {y}"
+        return _Subject(f"an event in one trial of {y}", "event")
     hidden = " before censoring" if recipe.observation.censoring else ""
-    return (average or f"the mean of {y}") + hidden
+    return _Subject((average or f"the mean of {y}") + hidden, "average")
 
 
 def _unlogged(spec: Spec, names: Names) -> str:
@@ -109,15 +107,14 @@ def _ratio(posterior: Posterior, names: Names, standardized: bool) -> tuple[str,
     spec = posterior.spec
     link = spec.link
     y = outcome(spec, names)
-    subject = _subject(posterior, y)
-    of_mu = subject.startswith("the parameter mu")
+    subject, kind = _subject(posterior, y)
+    of_mu = kind == "mu"
     if link == "logit":
         return "Odds ratio", f"the odds of {subject}"
     if link == "log":
         return "Ratio" if of_mu else spec.response.ratio_name, subject
     if link == "cloglog" and not spec.layout.cutpoints:
-        event = subject.removeprefix("the probability of ")
-        return "Hazard ratio", f"the cumulative hazard of {event}"
+        return "Hazard ratio", f"the cumulative hazard of {subject}"
     if link == "identity" and (unlogged := _unlogged(spec, names)):
         if standardized and spec.response.standardized_noise():
             raise BayesRegError(
@@ -127,7 +124,7 @@ def _ratio(posterior: Posterior, names: Names, standardized: bool) -> tuple[str,
             )
         if of_mu:
             return "Ratio", f"the exponential of {subject}"
-        return "Ratio", _subject(posterior, y, f"the geometric mean of {unlogged}")
+        return "Ratio", _subject(posterior, y, f"the geometric mean of {unlogged}").words
     raise BayesRegError(
         f"exp=True needs a log or a logit link, or a response such as log(y). This "
         f"{spec.family.name} model of {spec.recipe.response.text} has the {link} link, so the "
@@ -153,7 +150,10 @@ def scale(posterior: Posterior, names: Names, exp: bool, standardized: bool) -> 
     elif spec.layout.cutpoints and spec.link != "logit":
         name, of = "Estimate", f"the latent variable behind {y}"
     else:
-        name, of = "Estimate", linked(spec.link, _subject(posterior, y))
+        subject, kind = _subject(posterior, y)
+        if kind == "event" and spec.link != "logit":
+            subject = f"the probability of {subject}"
+        name, of = "Estimate", linked(spec.link, subject)
     first = [term for term in recipe.terms if term.parameter == MU]
     if len(recipe.design.names) == recipe.design.intercept and not any(
         isinstance(term, Monotone) for term in first

@@ -12,6 +12,7 @@ from scipy import sparse
 
 from bayesreg.base.errors import BayesRegError, check_known, listing
 from bayesreg.data.formulas import syntax
+from bayesreg.data.formulas.algebra import Source
 from bayesreg.data.formulas.factors import Factor
 from bayesreg.data.labels import label_of, positions
 from bayesreg.model.spec import Spec
@@ -90,6 +91,13 @@ def factor_of(spec: Spec, factors: list[Factor]) -> Factor | None:
         if isinstance(node, ast.Name) or ast.unparse(getattr(node, "func", node)) == "Q":
             return factor
     return None
+
+
+def plain_source(spec: Spec, factor: Factor) -> Source:
+    """The column whose own levels a factor has, as in ``C(g)``; or else the factor's expression."""
+    if factor_of(spec, [factor]) is None:
+        return factor.source
+    return Source(spec.recipe.fitted.columns(factor.source)[0], True)
 
 
 def values_of(levels: list[str], labelled: bool) -> list[Any]:

@@ -16,7 +16,7 @@ from bayesreg.posterior import estimates
 from bayesreg.posterior.effects import comparisons
 from bayesreg.posterior.effects.answers import Answers
 from bayesreg.posterior.intervals import Summariser
-from bayesreg.posterior.prediction.predictor import inner_parameters, mean_function
+from bayesreg.posterior.prediction.predictor import mean_function
 
 _STATISTICS = {
     "odds": "Odds ratio",
@@ -59,8 +59,7 @@ def _levels_compared(spec: Spec) -> dict[str, tuple[Any, ...]]:
         ((k, reduced),) = product.parts
         factor = design.factors[k]
         if factor.levels and reduced and factor.contrast is None:
-            plain = comparisons.factor_of(spec, [factor])
-            column = next(iter(recipe.fitted.columns(factor.source))) if plain else product.term
+            column = comparisons.plain_source(spec, factor).text
             levels = (level for level in factor.levels if level != factor.baseline)
             for name, level in zip(own, levels, strict=True):
                 found[name] = tuple(comparisons.Contrast(column, "", level, factor.baseline))
@@ -73,7 +72,7 @@ def _exponentials(
     """Summarise exp(``power`` times each ``wanted`` slope), which is a ratio of ``what``."""
     spec = posterior.spec
     indices = posterior.spec.layout.indices("coef")
-    if inner_parameters(spec):
+    if spec.layout.inner:
         raise BayesRegError(
             f"A nonlinear formula has no slopes whose exponentials are ratios of {what}. Use "
             f"effects(), which takes kind='ratio'."

@@ -16,7 +16,6 @@ from scipy import special
 from bayesreg.base.errors import EstimateWarning, listing, warn
 from bayesreg.data.rows import MU
 from bayesreg.model.spec import Spec
-from bayesreg.posterior.prediction.predictor import inner_parameters
 
 # The mass within one sd of a normal distribution's mean.
 ONE_SD = float(special.ndtr(1) - special.ndtr(-1))
@@ -31,7 +30,7 @@ def may_be_heavy(spec: Spec, parameter: str | None) -> bool:
     """
     if parameter not in (None, MU):
         return spec.layout.links.get(parameter) == "log"
-    return spec.family.link in (("log", "identity") if inner_parameters(spec) else ("log",))
+    return spec.family.link in (("log", "identity") if spec.layout.inner else ("log",))
 
 
 def stable_centre(draws: np.ndarray) -> tuple[np.ndarray, ...]:

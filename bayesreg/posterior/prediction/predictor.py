@@ -28,16 +28,11 @@ _LOG_HALF = np.log(0.5)
 KINDS = ("link", "mean", "median", "response")
 
 
-def inner_parameters(spec: Spec) -> list[str]:
-    """The parameters that a nonlinear formula makes mu from: they are none of the family's."""
-    return sorted(spec.layout.links.keys() - spec.family.parameters)
-
-
 def parameters_behind(spec: Spec, parameter: str | None) -> tuple[str, ...]:
     """The parameters whose terms must be encoded to find a ``parameter``, or by default E[y]."""
     if parameter in spec.layout.links:
         return (parameter,)
-    return (*((None if parameter else spec.of_mean) or (MU,)), *inner_parameters(spec))
+    return (*((None if parameter else spec.of_mean) or (MU,)), *spec.layout.inner)
 
 
 def mean_function(spec: Spec, theta: np.ndarray) -> MeanFunction:

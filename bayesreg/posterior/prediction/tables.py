@@ -24,7 +24,6 @@ from bayesreg.posterior.prediction.new_levels import correct_means
 from bayesreg.posterior.prediction.predictor import (
     KINDS,
     Predictor,
-    inner_parameters,
     parameters_behind,
 )
 from bayesreg.posterior.prediction.unseen_tail import warn_of_unseen_tail
@@ -50,7 +49,7 @@ class Question(NamedTuple):
         check_choice("kind", self.kind, KINDS)
         check_flag("groups", self.groups)
         response = spec.response
-        inner = inner_parameters(spec)
+        inner = list(spec.layout.inner)
         if self.kind == "median":
             response.check_median()
         if self.parameter is not None:
