@@ -18,9 +18,10 @@ from bayesreg.errors import (
 
 if TYPE_CHECKING:
     from bayesreg import datasets
+    from bayesreg.api.builders import glm, linear, logistic, nonlinear
     from bayesreg.api.fit import Fit
     from bayesreg.api.loading import load
-    from bayesreg.api.model import Model, glm, linear, logistic, nonlinear
+    from bayesreg.api.model import Model
     from bayesreg.api.studies import asymptotics, compare, forest
     from bayesreg.api.tables import Table, table
     from bayesreg.base.results import Diagnostics, Elbo, Estimate, Score
@@ -80,7 +81,8 @@ _HOMES = {
     "api.fit": ("Fit",),
     "api.loading": ("load",),
     "latents": ("LatentFit", "LatentModel", "latent"),
-    "api.model": ("Model", "glm", "linear", "logistic", "nonlinear"),
+    "api.model": ("Model",),
+    "api.builders": ("glm", "linear", "logistic", "nonlinear"),
     "model.priors": ("R2D2", "Horseshoe", "NormalInverseGamma", "Prior"),
     "base.results": ("Diagnostics", "Elbo", "Estimate", "Score"),
     "api.studies": ("asymptotics", "compare", "forest"),

@@ -226,7 +226,7 @@ def forest(
     >>> br.forest(fits, "sex").axes[0].get_yticklabels()[0].get_text()
     'sex[T.male]'
     """
-    from bayesreg.plots import forests
+    from bayesreg.plots import forest_of_effects, forest_of_parameters
 
     posteriors = _posteriors(fits, 1, "forest takes one")
     if not isinstance(effects, bool):
@@ -241,8 +241,8 @@ def forest(
         if check_flag(option, value) and effects:
             raise BayesRegError(f"{option}= goes with coefficients, not with effects=True.")
     if effects:
-        return forests.effects(posteriors, names, prob, options)
-    return forests.coefficients(posteriors, names, prob, standardized, sort)
+        return forest_of_effects.effects(posteriors, names, prob, options)
+    return forest_of_parameters.coefficients(posteriors, names, prob, standardized, sort)
 
 
 def asymptotics(

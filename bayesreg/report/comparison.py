@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.base.errors import listing
-from bayesreg.plots import forest_axes, forests
+from bayesreg.plots import forest_axes, forest_of_parameters
 from bayesreg.report import naming, rendering
 from bayesreg.report.blocks import ABSENT, Block, Pairs, Section, Table, Text, cautions, number
 from bayesreg.report.findings import Findings, Outcome, attempt
@@ -180,7 +180,9 @@ def _blocks(findings: Mapping[str, Findings], rankings: Rankings, plots: bool) -
         posteriors = {name: one.fit._posterior for name, one in findings.items()}
         caption = "The slopes of each model."
         prob = next(iter(findings.values())).prob
-        yield rendering.draw("forest", caption, forests.coefficients, posteriors, None, prob)
+        yield rendering.draw(
+            "forest", caption, forest_of_parameters.coefficients, posteriors, None, prob
+        )
 
 
 def section(findings: Mapping[str, Findings], rankings: Rankings, plots: bool) -> Section:

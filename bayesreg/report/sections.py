@@ -12,7 +12,7 @@ import pandas as pd
 
 from bayesreg.diagnostics.statistics import BY_FITTED
 from bayesreg.model.spec import Spec
-from bayesreg.plots.forests import link_note
+from bayesreg.plots.forest_of_parameters import link_note
 from bayesreg.report import misfit, naming, pictures, scoring
 from bayesreg.report.blocks import (
     MOST_ROWS,
