@@ -171,6 +171,9 @@ class Units:
         by_rows = self._cluster_robust_variance(centred, np.full(len(values), ALONE))
         least = StandardError(float(np.sqrt(by_rows)), float(self._repeats.sum() - 1))
         if self.survey:
+            # Within one cluster the centred values sum to zero, which says nothing of their error.
+            if self.survey.repeats[np.unique(self.survey.unit[self.weights > 0])].sum() < 2:
+                return UNKNOWN
             least = self.survey.error(self.weights * centred)
         if not (groupings := self.outermost()):
             return least

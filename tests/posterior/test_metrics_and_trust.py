@@ -175,6 +175,27 @@ def test_held_out_r2_rests_on_the_groups_of_its_rows():
     assert "in the very rows given" in fit.r2(data=test[:10].assign(x=x[::40])).attrs["estimand"]
 
 
+def test_held_out_r2_of_a_large_fit():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=60_000)
+    data = pd.DataFrame({"x": x, "y": x + rng.normal(size=len(x))})
+    fit = br.linear("y ~ x", data).fit(draws=250)
+    assert fit._posterior.shortcuts
+    test = data[:10_000].assign(y=lambda d: d.y + 1)
+    mean = means(fit, test)
+    spread, squares = mean.var(axis=1, ddof=1), (test.y.to_numpy() - mean) ** 2
+    expected = spread / (spread + squares.mean(axis=1))
+    assert fit.r2(data=test)["mean"] == pytest.approx(expected.mean())
+
+
+def test_held_out_r2_does_not_count_clusters_without_weight():
+    data = simulated.table().assign(psu=np.arange(150) // 10)
+    fit = br.linear("y ~ x", data, survey_weights="w", clusters="psu").fit()
+    found = fit.r2(data=data.assign(w=data.w * (data.psu == 0)))
+    pd.testing.assert_series_equal(found, fit.r2(data=data[:10]))
+    assert "in the very rows given" in found.attrs["estimand"]
+
+
 def test_metrics_need_rows_with_a_response(linear_fit, penguins, tmp_path):
     linear_fit.save(tmp_path / "fit.nc", include_data=False)
     bare = br.load(tmp_path / "fit.nc")

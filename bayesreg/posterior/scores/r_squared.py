@@ -150,7 +150,8 @@ def _r2_draws(
         is measured by it, and with a baseline the fit times the direction in which that moves.
         """
         trials = block.trials[:, None]
-        own = None if held_out else family.expectation(values)
+        # Held-out rows come with their forecast as ``mean``, except from a large fit's short cuts.
+        own = mean if held_out and mean is not None else family.expectation(values)
         mean = own if mean is None else mean
         level = baseline(block) if baseline else centre
         fit = mean - level
