@@ -181,7 +181,8 @@ def table(
         its like. The keys of a mapping head the columns.
     exp : bool
         Show the exponentials of a fit's coefficients, such as odds ratios or rate ratios. It needs
-        a link under which they are ratios, or a response such as ``log(y)``.
+        a link under which they are ratios, or a response such as ``log(y)``. A table that holds
+        ratios already, as that of ``hazard_ratios`` does, is shown as it is.
     prob : float, optional
         The mass of the intervals; 0.9 by default. A table of effects keeps its own.
     interval : {"eti", "hdi"}, optional
@@ -225,11 +226,11 @@ def table(
     for (name, result), own in zip(named.items(), shared, strict=True):
         if isinstance(result, Fit):
             found[name] = of_fits.result(result._posterior, own, options)
-        elif exp or standardized:
+        elif standardized or (exp and not result.attrs.get("ratio")):
             raise BayesRegError(
-                f"{'exp' if exp else 'standardized'}=True needs a fit's draws, and this is a table "
-                f"of summaries. Pass the fit, or a table from effects(kind='ratio'), odds_ratios() "
-                f"or summary(standardized=True)."
+                f"{'standardized' if standardized else 'exp'}=True needs a fit's draws, and this "
+                f"is a table of summaries. Pass the fit, or leave the option out and pass a table "
+                f"from effects(kind='ratio'), odds_ratios() or summary(standardized=True)."
             )
         else:
             found[name] = of_frames.result(result, prob, interval, own, digits)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from bayesreg.data.rows import LEAST, MOST, MU
 from bayesreg.inference.posterior import Posterior
-from bayesreg.model import surveys
+from bayesreg.model import identifiability, surveys
 from bayesreg.model.recipes.recipe import PerRow
 from bayesreg.model.terms import Offset
 from bayesreg.tables import wording
@@ -94,6 +94,9 @@ def entries(posterior: Posterior, names: Names) -> list[Entry]:
 
 
 def notes(posterior: Posterior) -> list[str]:
-    """What a reader must know of a survey's design, or of a check that failed."""
-    found = [f"The survey has {text}." for _, text in surveys.describe(posterior.spec)]
+    """What a reader must know of a survey's design, of separation, or of a check that failed."""
+    spec = posterior.spec
+    found = [f"The survey has {text}." for _, text in surveys.describe(spec)]
+    if spec.rows is not None and (reason := identifiability.separation(spec)):
+        found.append(f"The priors set the size of some coefficients, because {reason}.")
     return found if posterior.diagnostics.ok else [*found, wording.FAILED_CHECKS]

@@ -129,7 +129,8 @@ def _ratio(posterior: Posterior, names: Names, standardized: bool) -> tuple[str,
         f"exp=True needs a log or a logit link, or a response such as log(y). This "
         f"{spec.family.name} model of {spec.recipe.response.text} has the {link} link, so the "
         f"exponential of a coefficient is no ratio. Leave exp out, or pass a table from "
-        f"effects(kind='ratio')."
+        f"effects(kind='ratio'). For a column that holds logarithms, such as log wages or log "
+        f"risk ratios, put the log in the formula instead, as in log(wage) ~ x."
     )
 
 

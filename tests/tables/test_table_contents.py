@@ -207,6 +207,20 @@ def test_groups_smooths_steps_and_further_formulas():
     assert scaled == pytest.approx(fit.summary(standardized=True)["mean"]["z"])
 
 
+def test_ratios_stand_beside_a_fit_that_is_exponentiated(logistic_fit):
+    table = br.table({"fit": logistic_fit, "ratios": logistic_fit.odds_ratios()}, exp=True)
+    own = numbers(table, "ratios")
+    np.testing.assert_allclose(own, numbers(table, "fit").loc[own.index])
+
+
+def test_separation_is_stated(logistic_fit):
+    data = pd.DataFrame({"y": [0, 1] * 10 + [0] * 3, "site": ["a"] * 20 + ["b"] * 3})
+    with pytest.warns(br.EstimateWarning, match="separated"):
+        fit = br.logistic("y ~ site", data).fit()
+    assert "because the outcomes are separated: 'site[T.b]'" in notes(br.table(fit, exp=True))
+    assert "separated" not in notes(br.table(logistic_fit))
+
+
 def test_censoring_surveys_and_failed_checks_are_stated(tmp_path):
     data = simulated.table().assign(
         psu=np.arange(150) // 3, c=lambda d: d.y > 1, y=lambda d: d.y.clip(upper=1)
@@ -220,6 +234,8 @@ def test_censoring_surveys_and_failed_checks_are_stated(tmp_path):
     assert list(table.to_frame().loc["Observations"]) == ["150"] * 3
     assert "(2): The survey has weights (w), 50 clusters (psu)" in notes(table)
     assert "the mean of y before censoring" in notes(br.table(censored))
+    with pytest.warns(br.EstimateWarning, match="that tail"):
+        assert "on the mean response before censoring" in notes(br.table(censored.effects()))
     assert "(3): The fit did not pass" in notes(table)
     assert "did not pass" in notes(br.table(short.effects()))
     censored.save(tmp_path / "fit.nc", include_data=False)

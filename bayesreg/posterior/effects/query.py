@@ -103,7 +103,8 @@ class Query:
         axes = index, self.people.groups, spec.response.answer_axis(spec.recipe)
         labels = reduce(crossed, (axis for axis in axes if axis is not None))
         new = population.new_levels(spec, self.group_terms)
-        subject = self.parameter if self.parameter else spec.response.mean_in_words
+        hidden = " before censoring" if spec.recipe.observation.censoring else ""
+        subject = self.parameter or spec.response.mean_in_words + hidden
         return Answers(
             draws.reshape(len(labels), -1).T,
             labels,
