@@ -179,6 +179,57 @@ def test_groups_compete_only_where_they_lie(nested, classes, by):
         np.testing.assert_allclose(table.xs(label, level=by).expected_loss, losses.mean())
 
 
+def test_a_home_may_come_as_an_array_or_with_other_rows(nested, classes):
+    expected = nested.best("id", by="town")
+    assert "Each id competes only within its own town" in expected.attrs["estimand"]
+    renamed = classes.rename(columns={"town": "place"})
+    for options in (
+        {"by": classes.town},
+        {"by": classes.town.to_numpy()},
+        {"by": "place", "data": renamed},
+    ):
+        np.testing.assert_allclose(nested.best("id", **options), expected)
+    with pytest.raises(br.BayesRegError, match="do not show where"):
+        nested.best("id", by="place", data=renamed[10:])
+    assert len(nested.best("id", by=classes.x > 4)) == 24
+
+
+@pytest.fixture(scope="module")
+def numbered(classes):
+    """The classes, numbered from 1 within each school. The first school lacks a third."""
+    rows = classes.assign(room=np.arange(120) // 10 % 3 + 1).query("school > 0 or room < 3")
+    return rows, br.linear("y ~ x + small + (1 | school/room)", rows).fit()
+
+
+def test_classes_that_are_numbered_within_schools_are_ranked_as_they_are(numbered):
+    rows, fit = numbered
+    means = fit.average_draws(by=["room", "school"])
+    top = means.T.groupby(level="school").transform("max").T
+    for data in (None, rows):
+        table = fit.best("room", by="school", data=data)
+        assert list(table.index) == list(means.columns)
+        np.testing.assert_allclose(table["mean"], means.mean())
+        np.testing.assert_allclose(table.p_best, means.eq(top).mean())
+        np.testing.assert_allclose(table.expected_loss, (top - means).mean(), atol=1e-12)
+        with pytest.raises(br.BayesRegError, match=r"pass by=\['school'\]"):
+            fit.best("room", data=data)
+
+
+def test_a_row_takes_no_class_number_to_another_school(numbered):
+    rows, fit = numbered
+    draws = fit.draws()
+    shared = draws.Intercept + rows.x.mean() * draws.x
+    shared += rows.small.mean() * draws.filter(like="small").iloc[:, 0]
+    means = draws[[f"Intercept|school[{k}]" for k in range(4)]].add(shared, axis=0)
+    table = fit.best("school", data=rows)
+    np.testing.assert_allclose(table["mean"], means.mean())
+    np.testing.assert_allclose(table.p_best, means.eq(means.max(axis=1), axis=0).mean())
+    assert "over the distribution of the school:room effects" in table.attrs["estimand"]
+    # A class that is named is that very class.
+    own = fit.average(rows.query("school == 1 and room == 2"), at={"school": 1, "room": 2})
+    assert own["mean"].item() == pytest.approx(fit.average(by=["school", "room"])["mean"][1, 2])
+
+
 def test_ranking_groups_needs_their_rows(nested, classes, tmp_path):
     nested.save(tmp_path / "fit.nc", include_data=False)
     loaded = br.load(tmp_path / "fit.nc")

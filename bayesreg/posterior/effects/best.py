@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterable
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,6 +25,7 @@ from bayesreg.model.recipes.recipe import Only
 from bayesreg.model.spec import Spec
 from bayesreg.posterior import monte_carlo
 from bayesreg.posterior.effects import comparisons, estimand, marginal_effects, margins, population
+from bayesreg.posterior.effects.query import Query
 from bayesreg.posterior.intervals import Summariser
 from bayesreg.posterior.prediction.tables import Question
 
@@ -66,18 +69,52 @@ def _choices(spec: Spec, name: str, values: Any, only: Only) -> list[Any]:
     return [int(v) if isinstance(v, float) and v.is_integer() else v for v in values]
 
 
-def _traits(
+class _Groups(NamedTuple):
+    """The groups to rank. Each has a value in ``choices``, and in every list of the rest.
+
+    ``key`` has the columns that tell them apart. ``traits`` has the model's other columns that have
+    one value in each group, and ``homes`` those of ``by``.
+    """
+
+    choices: list[Any]
+    key: list[str]
+    traits: dict[str, list[Any]]
+    homes: dict[str, list[Any]]
+
+
+def _key(spec: Spec, name: str, only: Only, frame: pd.DataFrame, by: list[str]) -> list[str]:
+    """The columns that identify a group: ``name``, and any of ``by`` that it is numbered within."""
+    terms = (term for term in spec.recipe.groups if only is None or term.parameter in only)
+    term = min((term for term in terms if name in term.by), key=lambda term: len(term.by))
+    key = [name, *(column for column in term.by if column in by)]
+    known = [frame[column] for column in key]
+    lacking = [
+        column
+        for column in term.by
+        if column not in key
+        and frame[column].nunique() > 1
+        and not estimand.determines(known, frame[column])
+    ]
+    if lacking:
+        raise BayesRegError(
+            f"{name!r} only labels the levels of {term.name} together with {listing(lacking)}. To "
+            f"rank them within each, pass by={[*by, *lacking]}. To rank them all, give each a "
+            f"label of its own, and fit again."
+        )
+    return key
+
+
+def _groups(
     spec: Spec, name: str, choices: list[Any], only: Only, data: Any, by: list[str]
-) -> tuple[dict[str, list[Any]], dict[str, list[Any]]]:
-    """Each group's value of the columns that have one value in every group of ``name``.
+) -> _Groups:
+    """The groups that have one of the ``choices`` as their ``name``, and what goes with each.
 
     To choose a class is to choose its school, and to choose a variant of a page is to choose its
-    colour. Averaging over those would rank the groups on what they leave unexplained. Returns the
-    model's columns of that kind, and those among ``by``.
+    colour. Averaging over those would rank the groups on what they leave unexplained.
     """
     others = [column for column in _columns(spec, only) if column != name]
-    if not (others or by):
-        return {}, {}
+    if not (others or (by and spec.rows is not None)):
+        return _Groups(choices, [name], {}, {})
     unknown = BayesRegError(
         f"This fit was saved without its rows, which show what else differs between the levels of "
         f"{name!r}. Pass the training rows as data=."
@@ -85,42 +122,75 @@ def _traits(
     if spec.rows is None and data is None:
         raise unknown
     sample = spec.open(data if spec.rows is None else None, response=False, only=only).sample()
-    groups = sample.frame[name]
-    codes, labels = labels_of(groups)
+    key = _key(spec, name, only, sample.frame, by)
+    codes, labels = labels_of(sample.frame[name])
     at = positions([label_of(value) for value in choices], tuple(labels))
     if (at < 0).any():
         raise unknown
-    first = np.unique(codes, return_index=True)[1][at]
+    every = np.flatnonzero(~sample.frame.duplicated(key))
+    chosen, which = np.nonzero(at[:, None] == codes[every])
     found = {}
     for column in [*others, *by]:
         own = sample.frame.get(column, sample.table.get(column))
-        if isinstance(own, pd.Series) and estimand.determines([groups], own):
-            found[column] = own.iloc[first].tolist()
+        if isinstance(own, pd.Series) and estimand.determines([sample.frame[c] for c in key], own):
+            found[column] = own.iloc[every[which]].tolist()
     traits = {column: found[column] for column in others if column in found}
     grouping = {column for term in spec.recipe.groups for column in term.by}
-    if len(labels) == len(groups) and (adjusted := [c for c in traits if c not in grouping]):
+    if len(every) == len(codes) and (adjusted := [c for c in traits if c not in grouping]):
         warn(
             f"Each {name!r} has one row, and the ranking is adjusted for {listing(adjusted)}, as "
             f"if all were alike in that. To rank them with their own values, compare the columns "
-            f"of average_draws(by={name!r}).",
+            f"of average_draws(by={key if key[1:] else name!r}).",
             EstimateWarning,
         )
         traits = {column: own for column, own in traits.items() if column in grouping}
-    return traits, {column: found[column] for column in by if column in found}
+    # A column of the training rows that splits some group is no home, whatever other rows suggest.
+    homes = {c: found.get(c, []) for c in by if c in sample.frame or c in sample.table}
+    return _Groups([choices[k] for k in chosen], key, traits, homes)
 
 
-def _competing(index: pd.Index, homes: dict[str, list[Any]]) -> np.ndarray:
-    """A mask of the rows of a table whose level lies in their subgroup.
+def _home_in_rows(groups: _Groups, frame: pd.DataFrame, own: pd.Series) -> list[Any]:
+    """Each group's value of a column of ``by`` that only the rows to average over have.
 
-    ``homes`` has each level's value of some columns of ``by``. With by="school", the classes of
-    other schools do not take part.
+    It is empty if some group has several values there.
     """
-    found = np.ones(len(index), dtype=bool)
-    for column, own in homes.items():
-        labels = tuple(map(label_of, own))
-        home = positions(labels, labels).repeat(len(index) // len(labels))
-        found &= home == positions([*map(label_of, index.get_level_values(column))], labels)
-    return found
+    if not estimand.determines([frame[column] for column in groups.key], own):
+        return []
+    name, *outer = groups.key
+    first = np.flatnonzero(~frame.duplicated(groups.key))
+    # The groups are matched by label, since other rows may store the same labels in another way.
+    wanted = {name: groups.choices} | {c: groups.traits[c] for c in outer if c in groups.traits}
+    same = np.ones((len(groups.choices), len(first)), dtype=bool)
+    for column, values in wanted.items():
+        same &= _alike(values, frame[column].iloc[first])
+    if not (present := same.any(axis=1)).all():
+        raise BayesRegError(
+            f"Each {name!r} lies in one {own.name!r}, but the rows do not show where "
+            f"{listing(compress(groups.choices, ~present), 5)} lie. Pass rows of those too, or "
+            f"list the others in values=."
+        )
+    return own.iloc[first[same.argmax(axis=1)]].tolist()
+
+
+def _alike(first: Iterable[Any], second: Iterable[Any]) -> np.ndarray:
+    """Whether each of the ``first`` values has the same label as each of the ``second``."""
+    labels = tuple(map(label_of, first))
+    return positions(labels, labels)[:, None] == positions([*map(label_of, second)], labels)
+
+
+def _competing(groups: _Groups, people: population.Population) -> tuple[np.ndarray, list[str]]:
+    """A mask of whether each group lies in each subgroup of the rows, and the columns that say so.
+
+    With by="school", the classes of other schools do not take part.
+    """
+    among = np.ones((len(groups.choices), len(people.parts)), dtype=bool)
+    within = []
+    for own in (own for own in people.by if groups.key and own.name != groups.key[0]):
+        home = groups.homes.get(own.name) if own.name in people.by_names else None
+        if home := _home_in_rows(groups, people.frame, own) if home is None else home:
+            among &= _alike(home, own.iloc[[part[0] for part in people.parts]])
+            within.append(str(own.name))
+    return among, within
 
 
 def table(
@@ -153,10 +223,19 @@ def table(
             f"between. Leave groups= out."
         )
     by = [c for c in population.as_list(options["by"]) if isinstance(c, str) and c != name]
-    traits, homes = (
-        _traits(spec, name, choices, only, options["data"], by) if of_groups else ({}, {})
-    )
-    answers = margins.averages(posterior, {name: choices}, parameter, along=traits, **options)
+    choices = margins.checked_settings(spec, {name: choices}, only)[name]
+    groups = _Groups(choices, [], {}, {})
+    if of_groups:
+        groups = _groups(spec, name, choices, only, options["data"], by)
+    choices, _, traits, _ = groups
+    query = Query(posterior, parameter, {name: choices}, along=traits, **options)
+    among, within = _competing(groups, query.people)
+    if not among.any():
+        raise BayesRegError(
+            f"None of these levels of {name!r} lies in the rows' {listing(within)}, so there is "
+            f"nothing to rank. Leave by= out, or pass other rows."
+        )
+    answers = margins.of_query(query, {name: choices})
     # A typical group is of no use where the groups themselves are ranked.
     remedy = (
         "groups=True for the fitted groups" if of_groups else "groups=False for a typical group"
@@ -166,14 +245,10 @@ def table(
             f"The mean is not finite in every draw, so the levels of {name!r} cannot be ranked. "
             f"Pass {remedy}, or give the model firmer priors."
         )
-    competing = _competing(answers.index, homes)
-    if not competing.any():
-        raise BayesRegError(
-            f"None of these levels of {name!r} lies in the rows' {listing(homes)}, so there is "
-            f"nothing to rank. Leave by= out, or pass other rows."
-        )
     means = sign * answers.values.reshape(len(answers.values), len(choices), -1)
-    among = competing.reshape(len(choices), -1)
+    # A response with levels has a column for each of them in every subgroup.
+    among = among.repeat(means.shape[2] // among.shape[1], axis=1)
+    competing = among.ravel()
     top = means.max(axis=1, keepdims=True, where=among, initial=means.min())
     losses = top - means
     winners = among & (losses <= _ROUNDING * np.abs(top))
@@ -197,6 +272,8 @@ def table(
         errors = monte_carlo.of_means(draws, answers.shape)
         result.attrs[f"mcse_{column}"] = dict(zip(result.index, errors, strict=True))
     own = f" Each {name} keeps its own {', '.join(traits)}." if traits else ""
+    if within:
+        own += f" Each {name} competes only within its own {' and '.join(within)}."
     result.attrs["estimand"] += (
         f"{own} The best level is that with the {'highest' if higher else 'lowest'} average."
     )

@@ -157,12 +157,21 @@ def of(query: Query, at: Collection[str], along: Collection[str] = ()) -> Estima
 
     With groups="population", a term keeps its fitted effects if ``by`` and ``at`` name all its
     columns, and is otherwise integrated out. Columns that are set ``along`` with those count too.
+    With groups=True, only the units within a column that is set are integrated out.
     """
     spec = query.spec
     groups = query.groups
     terms = {k: term for k, term in spec.recipe.group_terms.items() if term.parameter in query.only}
+    if not groups:
+        return Estimand({}, {}, terms)
     if groups != POPULATION:
-        return Estimand(terms, {}, {}) if groups else Estimand({}, {}, terms)
+        named = {*at, *along, *query.people.by_names}
+        moved = {
+            k: term
+            for k, term in terms.items()
+            if not set(term.by) <= named and any(_nests(spec, term, name) for name in at)
+        }
+        return Estimand({k: term for k, term in terms.items() if k not in moved}, moved, {})
     columns = {name for term in terms.values() for name in term.by}
     named = _named_by(spec, query.people, columns) | {*at, *along}
     kept = {k: term for k, term in terms.items() if set(term.by) <= named}
@@ -177,22 +186,38 @@ def of(query: Query, at: Collection[str], along: Collection[str] = ()) -> Estima
     return Estimand(kept, {k: term for k, term in terms.items() if k not in kept}, {})
 
 
-def varies_by_group(spec: Spec, estimand: Estimand, name: str) -> bool:
-    """Whether a kept term such as (1 | site:arm) lets the effect of ``name`` vary by group.
+def _outside(spec: Spec, columns: set[str]) -> set[str]:
+    """The columns that are predictors, or label a group term that has none of these ``columns``."""
+    groups = (term.by for term in spec.recipe.groups if columns.isdisjoint(term.by))
+    return set(readers(spec)).union(*groups)
 
-    It does not if the other columns only number the units within ``name``, as in (1 | arm:plot):
+
+def _crosses(spec: Spec, term: Group, name: str) -> bool:
+    """Whether a term such as (1 | site:arm) has the same groups at several values of ``name``.
+
+    It has not if the other columns only number the units within ``name``, as in (1 | arm:plot):
     they then have no other place in the model, or each of their labels goes with one value of it.
     """
-    elsewhere = set(readers(spec)).union(
-        *(term.by for term in spec.recipe.groups if name not in term.by)
-    )
-    for term in estimand.kept.values():
-        others = [k for k, column in enumerate(term.by) if column != name]
-        if 0 < len(others) < len(term.by) and all(term.by[k] in elsewhere for k in others):
-            units = {tuple(parts[k] for k in others) for parts in map(parts_of, term.levels)}
-            if len(units) < len(term.levels):
-                return True
-    return False
+    others = [k for k, column in enumerate(term.by) if column != name]
+    elsewhere = _outside(spec, {name})
+    if not (0 < len(others) < len(term.by) and all(term.by[k] in elsewhere for k in others)):
+        return False
+    units = {tuple(parts[k] for k in others) for parts in map(parts_of, term.levels)}
+    return len(units) < len(term.levels)
+
+
+def _nests(spec: Spec, term: Group, name: str) -> bool:
+    """Whether a term's levels are units within ``name``, as those of school:class are in school.
+
+    A row that is given another school has no class there: one with its number is another class.
+    """
+    placed = any(name in _outside(spec, {column}) for column in term.by if column != name)
+    return name in term.by and placed and not _crosses(spec, term, name)
+
+
+def varies_by_group(spec: Spec, estimand: Estimand, name: str) -> bool:
+    """Whether a kept term such as (1 | site:arm) lets the effect of ``name`` vary by group."""
+    return any(_crosses(spec, term, name) for term in estimand.kept.values())
 
 
 def check_labels(query: Query, at: Collection[str]) -> None:

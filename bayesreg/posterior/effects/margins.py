@@ -24,7 +24,7 @@ from bayesreg.posterior.prediction.tables import Question
 from bayesreg.posterior.prediction.unseen_tail import warn_of_unseen_tail
 
 
-def _checked_settings(spec: Spec, at: Any, only: Only) -> dict[str, list[Any]]:
+def checked_settings(spec: Spec, at: Any, only: Only) -> dict[str, list[Any]]:
     """Check ``at=``, and list the values that it gives each column."""
     if not isinstance(at, Mapping | None):
         raise BayesRegError(
@@ -73,12 +73,17 @@ def averages(posterior: Posterior, at: Any, parameter: str | None, **options: An
     This computes ``Fit.average``; the ``options`` are those of `Query`.
     """
     spec = posterior.spec
-    settings = _checked_settings(spec, at, Question("mean", parameter).needs(spec))
-    query = Query(posterior, parameter, settings, **options)
+    settings = checked_settings(spec, at, Question("mean", parameter).needs(spec))
+    return of_query(Query(posterior, parameter, settings, **options), settings)
+
+
+def of_query(query: Query, settings: Mapping[str, list[Any]]) -> Answers:
+    """The averages that a ``query`` asks for, at each combination of the ``settings``."""
+    spec = query.spec
     query.check_size(prod(map(len, settings.values())), copies=3)
     means, rows = means_at(query, settings)
-    if parameter is None:
-        warn_of_unseen_tail(posterior, rows, "averages of")
+    if query.parameter is None:
+        warn_of_unseen_tail(query.posterior, rows, "averages of")
         if not settings and not query.estimand.zeroed:
             domains.warn_of_missed_groups(spec, query.people, means[0])
     index = None
