@@ -97,7 +97,8 @@ def test_new_groups_are_scored_without_noise_of_their_own():
     terms = stats.norm.logpdf(new.y.to_numpy()[:, None], w["Intercept"], sd)
     wanted = special.logsumexp(terms, axis=1) - np.log(len(w))
     np.testing.assert_allclose(fit.test_log_likelihood(new).pointwise, wanted)
-    assert fit.r2(data=new)["upper"] < 1e-20
+    with pytest.warns(br.EstimateWarning, match="only 4 levels of g"):
+        assert fit.r2(data=new)["upper"] < 1e-20
 
 
 def test_a_learned_argument_stays_in_its_range():

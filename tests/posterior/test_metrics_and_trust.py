@@ -169,7 +169,8 @@ def test_held_out_r2_rests_on_the_groups_of_its_rows():
     fit = br.linear("y ~ x + (1 | g)", data[:300]).fit()
     test = data[300:]
     # Ten near copies of each row say no more than one does.
-    every, single = fit.r2(data=test), fit.r2(data=test[::10])
+    with pytest.warns(br.EstimateWarning, match="only 10 levels of g"):
+        every, single = fit.r2(data=test), fit.r2(data=test[::10])
     assert every["sd"] == pytest.approx(single["sd"], rel=0.2)
     assert every.attrs["estimand"].endswith("10 levels of g.")
     assert "in the very rows given" in fit.r2(data=test[:10].assign(x=x[::40])).attrs["estimand"]
@@ -271,3 +272,8 @@ def test_a_planted_row_comes_first_and_is_marked(labelled):
 )
 def test_a_high_pareto_k_that_passes_says_why(k, problems, harmless):
     assert ("harmless" in repr(Diagnostics(problems, k, {"pareto_k": k}))) == harmless
+
+
+def test_the_r2_of_a_few_rows_warns(linear_fit, penguins):
+    with pytest.warns(br.EstimateWarning, match="too narrow.*only 12 rows"):
+        linear_fit.r2(data=penguins[::28])

@@ -16,7 +16,7 @@ import pandas as pd
 from scipy import optimize, special
 
 from bayesreg.base import streams
-from bayesreg.base.errors import BayesRegError, check_fraction
+from bayesreg.base.errors import BayesRegError, EstimateWarning, check_fraction, warn
 from bayesreg.data.rows import MU, Rows
 from bayesreg.data.subsets import SAMPLE_ROWS
 from bayesreg.data.units import StandardError
@@ -37,6 +37,8 @@ _BASELINE_DRAWS = 200
 _BATCHES = 50
 _JACKKNIFE_DRAWS = 10
 _INFLUENCE_DRAWS = 64
+# With fewer degrees of freedom, a 90% interval of a held-out R2 covers less than 85% of the time.
+_FEWEST_DF = 13
 
 
 def _baseline(posterior: Posterior, rows: Rows) -> Callable[[Rows], np.ndarray]:
@@ -272,6 +274,12 @@ def r2(posterior: Posterior, data: Any, prob: float) -> pd.Series:
         error = independent.error(_influence(posterior, rows, True) / rows.counts.sum())
         if np.isfinite(error.se):
             draws = _with_sampling_error(posterior, draws, error)
+            if error.df < _FEWEST_DF:
+                warn(
+                    f"The interval of this R2 is likely too narrow, since it rests on only "
+                    f"{independent.describe()}. Hold out more, or use kfold().",
+                    EstimateWarning,
+                )
             where = (
                 f" in rows like those given. The interval includes the sampling of their "
                 f"independent units: {independent.describe()}"
