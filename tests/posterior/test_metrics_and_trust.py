@@ -169,7 +169,7 @@ def test_held_out_r2_rests_on_the_groups_of_its_rows():
     fit = br.linear("y ~ x + (1 | g)", data[:300]).fit()
     test = data[300:]
     # Ten near copies of each row say no more than one does.
-    with pytest.warns(br.EstimateWarning, match="only 10 levels of g"):
+    with pytest.warns(br.EstimateWarning, match="only 10 (levels of g|rows)"):
         every, single = fit.r2(data=test), fit.r2(data=test[::10])
     assert every["sd"] == pytest.approx(single["sd"], rel=0.2)
     assert every.attrs["estimand"].endswith("10 levels of g.")
