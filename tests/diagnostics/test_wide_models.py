@@ -66,3 +66,16 @@ def test_products_in_a_batch_get_the_tests_that_they_get_alone(formula, family, 
         if trial:
             assert trial[:3] == pytest.approx(alone[:3], rel=1e-6, abs=1e-9)
             assert trial[3:] == alone[3:]
+
+
+def test_shrunken_slopes_are_not_taken_for_a_bend_in_the_fitted_mean():
+    def bend(seed, link=lambda eta: eta):
+        rng = np.random.default_rng(seed)
+        data = pd.DataFrame(rng.normal(size=(300, 32))).add_prefix("x")
+        data["y"] = link(0.5 * data.x0 + 0.3 * data.x1 + 0.3 * data.x2) + rng.normal(size=300)
+        model = br.linear("y ~ .", data, priors={"*": br.Horseshoe(expected_nonzero=3)})
+        return model.fit().checks().p_value
+
+    # Under a right model, four p-values are all below 0.1 once in 10,000 times.
+    assert max(bend(seed)["bend: fitted mean"] for seed in range(4)) > 0.1
+    assert bend(0, lambda eta: eta + eta**2).filter(like="bend").min() < 1e-3

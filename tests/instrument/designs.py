@@ -23,7 +23,6 @@ _EVERYDAY = (
     ("gaussian", "further_formula", "curve"),
     ("poisson", "weights", "curve"),
     ("weibull", "censoring", "curve"),
-    ("gaussian", "intercepts", "horseshoe"),
     ("bernoulli", "horseshoe"),
 )
 

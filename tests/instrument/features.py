@@ -235,9 +235,10 @@ def curve(truth):
     truth.inner = {"rise": 2.5 * truth.response.size, "rate": 0.6}
 
 
+# It meets no other feature, since those bring weak effects, which it shrinks by design.
 @feature(
     suits=lambda response: response in map(RESPONSES.get, ("gaussian", "bernoulli")),
-    excludes=tuple(name for name in FEATURES if name != "intercepts"),
+    excludes=tuple(FEATURES),
 )
 def horseshoe(truth):
     """Thirty more predictors, which have no effect, under one shrinkage prior with the others."""

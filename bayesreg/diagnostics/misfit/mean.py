@@ -41,7 +41,8 @@ class Suspect(NamedTuple):
 
     parts: tuple[Variable, ...]
     basis: Basis | None = None
-    # Smooths shape the fitted mean to the noise, so only what they cannot reach is evidence.
+    # Smooths and shrunken slopes shape the fitted mean to the noise, and leave some of that shape
+    # in the residuals. So only what they cannot reach is evidence.
     aside: bool = False
     stands_for: int = 1
 
@@ -237,7 +238,8 @@ def suspects(model: PenalisedFit, candidates: list[Variable]) -> tuple[list[Susp
         *((a, b) for a, b in itertools.combinations(kept, 2) if a.df * b.df <= MOST_COLUMNS),
     ]
     bases = {basis: v for v in candidates for basis in v.bases}
-    others = (Suspect(each, aside=bool(bases) and each[0].role == "fitted") for each in parts)
+    penalised = bool(bases) or model.prior_root.any()
+    others = (Suspect(each, aside=penalised and each[0].role == "fitted") for each in parts)
     screened = _screened_pairs(model, fixed, kept, max(most // 10, 10))
     return [*(Suspect((v,), basis) for basis, v in bases.items()), *others, *screened], note
 
