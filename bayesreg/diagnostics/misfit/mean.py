@@ -238,7 +238,7 @@ def suspects(model: PenalisedFit, candidates: list[Variable]) -> tuple[list[Susp
         *((a, b) for a, b in itertools.combinations(kept, 2) if a.df * b.df <= MOST_COLUMNS),
     ]
     bases = {basis: v for v in candidates for basis in v.bases}
-    penalised = bool(bases) or model.prior_root.any()
+    penalised = bool(bases or model.prior_root.any())
     others = (Suspect(each, aside=penalised and each[0].role == "fitted") for each in parts)
     screened = _screened_pairs(model, fixed, kept, max(most // 10, 10))
     return [*(Suspect((v,), basis) for basis, v in bases.items()), *others, *screened], note
