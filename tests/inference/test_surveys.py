@@ -328,7 +328,7 @@ def test_it_says_so_and_survives_saving(fit, data, tmp_path):
             pd.testing.assert_frame_equal(loaded.model.fit().draws(), fit.draws())
     page = fit.report(tmp_path / "page.html", test=data, suggest=True).read_text()
     assert "the spread is design-based" in page.partition("Verdict")[0]
-    assert "suggest() has no meaning" in page
+    assert "<code>suggest()</code> has no meaning" in page
 
 
 def test_results_on_rows_follow_the_weights(fit, data):

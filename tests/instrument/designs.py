@@ -1,7 +1,7 @@
 """Designs in which every feature stands alone, and every pair that can meet does."""
 
 from functools import cache
-from itertools import combinations
+from itertools import combinations, combinations_with_replacement
 from typing import NamedTuple
 
 from instrument.features import FEATURES, completed
@@ -54,8 +54,9 @@ def _design(family, features):
 
 
 def possible_pairs():
-    both = (_design(family, two) for family in RESPONSES for two in combinations(FEATURES, 2))
-    return {pair for design in both if design for pair in design.pairs}
+    one_or_two = list(combinations_with_replacement(FEATURES, 2))
+    small = (_design(family, features) for family in RESPONSES for features in one_or_two)
+    return {pair for design in small if design for pair in design.pairs}
 
 
 def _grown(design, wanted):
