@@ -230,6 +230,32 @@ def test_a_row_takes_no_class_number_to_another_school(numbered):
     assert own["mean"].item() == pytest.approx(fit.average(by=["school", "room"])["mean"][1, 2])
 
 
+@pytest.fixture(scope="module")
+def trial():
+    """Two arms at each of nine sites in three regions, with two plots in each arm of a site."""
+    rng = np.random.default_rng(0)
+    k = np.arange(144)
+    data = pd.DataFrame({"region": k // 48, "site": k // 16, "arm": k // 8 % 2, "plot": k // 4 % 2})
+    y = sum(rng.normal(size=144)[k // size] for size in (48, 16, 8, 4, 1))
+    return data.assign(x=rng.normal(size=144), y=y)
+
+
+@pytest.mark.parametrize("labels", [3, 9], ids=["reused", "unique"])
+def test_a_site_that_is_set_with_its_region_keeps_its_own_arms(trial, labels):
+    rows = trial.assign(site=trial.site % labels)
+    fit = br.linear("y ~ arm + (1 | region/site) + (1 | region:site:arm)", rows).fit()
+    draws = fit.draws()
+    expected = draws[["Intercept", "Intercept|region[0]", "Intercept|region:site[0:1]"]].sum(axis=1)
+    arms = draws[[f"Intercept|region:site:arm[0:1:{arm}]" for arm in (0, 1)]]
+    expected += (draws.arm + arms.sum(axis=1)) / 2
+    found = fit.average_draws(rows, at={"region": 0, "site": 1})
+    np.testing.assert_allclose(found.iloc[:, 0], expected)
+    # Without its site, a row has no arm of a site in another region either.
+    found = fit.average_draws(rows, at={"region": 0})
+    expected = draws.Intercept + draws["Intercept|region[0]"] + draws.arm / 2
+    np.testing.assert_allclose(found.iloc[:, 0], expected)
+
+
 def test_ranking_groups_needs_their_rows(nested, classes, tmp_path):
     nested.save(tmp_path / "fit.nc", include_data=False)
     loaded = br.load(tmp_path / "fit.nc")

@@ -165,11 +165,12 @@ def of(query: Query, at: Collection[str], along: Collection[str] = ()) -> Estima
     if not groups:
         return Estimand({}, {}, terms)
     if groups != POPULATION:
-        named = {*at, *along, *query.people.by_names}
+        given = {*at, *along}
+        named = given.union(query.people.by_names)
         moved = {
             k: term
             for k, term in terms.items()
-            if not set(term.by) <= named and any(_nests(spec, term, name) for name in at)
+            if not set(term.by) <= named and any(_nests(spec, term, name, given) for name in at)
         }
         return Estimand({k: term for k, term in terms.items() if k not in moved}, moved, {})
     columns = {name for term in terms.values() for name in term.by}
@@ -192,27 +193,29 @@ def _outside(spec: Spec, columns: set[str]) -> set[str]:
     return set(readers(spec)).union(*groups)
 
 
-def _crosses(spec: Spec, term: Group, name: str) -> bool:
+def _crosses(spec: Spec, term: Group, name: str, given: Collection[str] = ()) -> bool:
     """Whether a term such as (1 | site:arm) has the same groups at several values of ``name``.
 
     It has not if the other columns only number the units within ``name``, as in (1 | arm:plot):
     they then have no other place in the model, or each of their labels goes with one value of it.
+    Columns that are ``given`` values together with ``name`` do not count among the others.
     """
-    others = [k for k, column in enumerate(term.by) if column != name]
+    others = [k for k, column in enumerate(term.by) if column != name and column not in given]
     elsewhere = _outside(spec, {name})
-    if not (0 < len(others) < len(term.by) and all(term.by[k] in elsewhere for k in others)):
+    if not (name in term.by and others and all(term.by[k] in elsewhere for k in others)):
         return False
-    units = {tuple(parts[k] for k in others) for parts in map(parts_of, term.levels)}
-    return len(units) < len(term.levels)
+    own = term.by.index(name)
+    pairs = {(parts[own], *(parts[k] for k in others)) for parts in map(parts_of, term.levels)}
+    return len({pair[1:] for pair in pairs}) < len(pairs)
 
 
-def _nests(spec: Spec, term: Group, name: str) -> bool:
+def _nests(spec: Spec, term: Group, name: str, given: Collection[str]) -> bool:
     """Whether a term's levels are units within ``name``, as those of school:class are in school.
 
     A row that is given another school has no class there: one with its number is another class.
     """
     placed = any(name in _outside(spec, {column}) for column in term.by if column != name)
-    return name in term.by and placed and not _crosses(spec, term, name)
+    return name in term.by and placed and not _crosses(spec, term, name, given)
 
 
 def varies_by_group(spec: Spec, estimand: Estimand, name: str) -> bool:
