@@ -186,12 +186,35 @@ def test_a_home_may_come_as_an_array_or_with_other_rows(nested, classes):
     for options in (
         {"by": classes.town},
         {"by": classes.town.to_numpy()},
+        {"by": classes.id.map(classes.groupby("id").town.first())},
         {"by": "place", "data": renamed},
     ):
         np.testing.assert_allclose(nested.best("id", **options), expected)
     with pytest.raises(br.BayesRegError, match="do not show where"):
         nested.best("id", by="place", data=renamed[10:])
     assert len(nested.best("id", by=classes.x > 4)) == 24
+
+
+def test_the_rows_of_one_town_do_not_bring_every_group_there(nested, classes, tmp_path):
+    nested.save(tmp_path / "fit.nc")
+    loaded = br.load(tmp_path / "fit.nc")
+    east = classes.query("town == 'east'")
+    with pytest.raises(br.BayesRegError, match="do not show where"):
+        loaded.best("id", by="town", data=east)
+    table = loaded.best("id", by="town", data=east, values=east.id.unique())
+    np.testing.assert_allclose(table, nested.best("id", by="town").xs("east", level="town"))
+    assert len(loaded.best("id", by="town", data=classes.assign(town="east"))) == 12
+
+
+def test_a_gap_in_a_home_does_not_split_its_group(classes):
+    rows = classes.assign(town=classes.town.mask(classes.x == 0))
+    fit = br.linear("y ~ 1 + (1 | id)", rows).fit()
+    means = fit.average_draws(by="id")
+    table = fit.best("id", by="town", data=rows.dropna())
+    assert len(table) == 12
+    for town, ids in classes.groupby("town").id.unique().items():
+        best = means[ids].eq(means[ids].max(axis=1), axis=0)
+        np.testing.assert_allclose(table.xs(town, level="town").p_best, best.mean())
 
 
 @pytest.fixture(scope="module")

@@ -129,12 +129,19 @@ def _groups(
         raise unknown
     every = np.flatnonzero(~sample.frame.duplicated(key))
     chosen, which = np.nonzero(at[:, None] == codes[every])
-    found = {}
+    found: dict[str, list[Any]] = {}
     for column in [*others, *by]:
         own = sample.frame.get(column, sample.table.get(column))
-        if isinstance(own, pd.Series) and estimand.determines([sample.frame[c] for c in key], own):
+        if not isinstance(own, pd.Series):
+            continue
+        known = own.notna().to_numpy()
+        # A column that splits some group is no home, whatever other rows suggest. One that only
+        # has gaps leaves the question to those rows.
+        if not estimand.determines([sample.frame[c][known] for c in key], own[known]):
+            found[column] = []
+        elif known.all():
             found[column] = own.iloc[every[which]].tolist()
-    traits = {column: found[column] for column in others if column in found}
+    traits = {column: found[column] for column in others if found.get(column)}
     grouping = {column for term in spec.recipe.groups for column in term.by}
     if len(every) == len(codes) and (adjusted := [c for c in traits if c not in grouping]):
         warn(
@@ -144,8 +151,7 @@ def _groups(
             EstimateWarning,
         )
         traits = {column: own for column, own in traits.items() if column in grouping}
-    # A column of the training rows that splits some group is no home, whatever other rows suggest.
-    homes = {c: found.get(c, []) for c in by if c in sample.frame or c in sample.table}
+    homes = {column: found[column] for column in by if column in found}
     return _Groups([choices[k] for k in chosen], key, traits, homes)
 
 
@@ -154,10 +160,12 @@ def _home_in_rows(groups: _Groups, frame: pd.DataFrame, own: pd.Series) -> list[
 
     It is empty if some group has several values there.
     """
-    if not estimand.determines([frame[column] for column in groups.key], own):
-        return []
     name, *outer = groups.key
     first = np.flatnonzero(~frame.duplicated(groups.key))
+    # The rows of one town do not show that the other towns' groups belong there.
+    shared = own.nunique() == 1 and len(first) > 1
+    if not (shared or estimand.determines([frame[column] for column in groups.key], own)):
+        return []
     # The groups are matched by label, since other rows may store the same labels in another way.
     wanted = {name: groups.choices} | {c: groups.traits[c] for c in outer if c in groups.traits}
     same = np.ones((len(groups.choices), len(first)), dtype=bool)
@@ -165,17 +173,22 @@ def _home_in_rows(groups: _Groups, frame: pd.DataFrame, own: pd.Series) -> list[
         same &= _alike(values, frame[column].iloc[first])
     if not (present := same.any(axis=1)).all():
         raise BayesRegError(
-            f"Each {name!r} lies in one {own.name!r}, but the rows do not show where "
-            f"{listing(compress(groups.choices, ~present), 5)} lie. Pass rows of those too, or "
-            f"list the others in values=."
+            f"Each {name!r} in the rows lies in one {own.name!r}, but they do not show where "
+            f"{listing(compress(groups.choices, ~present), 5)} lie. Pass rows of those too, list "
+            f"the others in values=, or leave by= out."
         )
-    return own.iloc[first[same.argmax(axis=1)]].tolist()
+    return [] if shared else own.iloc[first[same.argmax(axis=1)]].tolist()
 
 
 def _alike(first: Iterable[Any], second: Iterable[Any]) -> np.ndarray:
     """Whether each of the ``first`` values has the same label as each of the ``second``."""
     labels = tuple(map(label_of, first))
     return positions(labels, labels)[:, None] == positions([*map(label_of, second)], labels)
+
+
+def _merges(own: pd.Series, labels: pd.Series) -> bool:
+    """Whether the column ``own`` has the same value in rows of different ``labels``."""
+    return labels.nunique() > 1 and not estimand.determines([own], labels)
 
 
 def _competing(groups: _Groups, people: population.Population) -> tuple[np.ndarray, list[str]]:
@@ -185,7 +198,10 @@ def _competing(groups: _Groups, people: population.Population) -> tuple[np.ndarr
     """
     among = np.ones((len(groups.choices), len(people.parts)), dtype=bool)
     within = []
-    for own in (own for own in people.by if groups.key and own.name != groups.key[0]):
+    for own in people.by if groups.key else ():
+        # An array that was made from the ranked column has that column's name, and other values.
+        if own.name == groups.key[0] and not _merges(own, people.frame[own.name]):
+            continue
         home = groups.homes.get(own.name) if own.name in people.by_names else None
         if home := _home_in_rows(groups, people.frame, own) if home is None else home:
             among &= _alike(home, own.iloc[[part[0] for part in people.parts]])
