@@ -279,6 +279,20 @@ def test_a_site_that_is_set_with_its_region_keeps_its_own_arms(trial, labels):
     np.testing.assert_allclose(found.iloc[:, 0], expected)
 
 
+def test_a_fit_without_rows_ranks_the_numbered_classes_that_it_fitted(numbered, tmp_path):
+    rows, fit = numbered
+    fit.save(tmp_path / "fit.nc", include_data=False)
+    loaded = br.load(tmp_path / "fit.nc")
+    expected = fit.best("room", by="school")
+    # The first school has no third class in the fit.
+    for data in (rows, pd.concat([rows, rows[:10].assign(room=3)])):
+        pd.testing.assert_frame_equal(loaded.best("room", by="school", data=data), expected)
+    fewer = rows.query("school != 1 or room != 2")
+    with pytest.raises(br.BayesRegError, match="Pass the training rows"):
+        loaded.best("room", by="school", data=fewer)
+    assert len(loaded.best("room", by="school", data=fewer, values=[1, 3])) == 7
+
+
 def test_ranking_groups_needs_their_rows(nested, classes, tmp_path):
     nested.save(tmp_path / "fit.nc", include_data=False)
     loaded = br.load(tmp_path / "fit.nc")

@@ -18,11 +18,12 @@ from bayesreg.base.errors import (
     warn,
 )
 from bayesreg.data.formulas.names import spelt
-from bayesreg.data.labels import label_of, parts_of, positions
+from bayesreg.data.labels import joined, label_of, parts_of, positions
 from bayesreg.data.table import labels_of
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.recipes.recipe import Only
 from bayesreg.model.spec import Spec
+from bayesreg.model.terms import Group
 from bayesreg.posterior import monte_carlo
 from bayesreg.posterior.effects import comparisons, estimand, marginal_effects, margins, population
 from bayesreg.posterior.effects.query import Query
@@ -82,10 +83,8 @@ class _Groups(NamedTuple):
     homes: dict[str, list[Any]]
 
 
-def _key(spec: Spec, name: str, only: Only, frame: pd.DataFrame, by: list[str]) -> list[str]:
+def _key(term: Group, name: str, frame: pd.DataFrame, by: list[str]) -> list[str]:
     """The columns that identify a group: ``name``, and any of ``by`` that it is numbered within."""
-    terms = (term for term in spec.recipe.groups if only is None or term.parameter in only)
-    term = min((term for term in terms if name in term.by), key=lambda term: len(term.by))
     key = [name, *(column for column in term.by if column in by)]
     known = [frame[column] for column in key]
     lacking = [
@@ -102,6 +101,18 @@ def _key(spec: Spec, name: str, only: Only, frame: pd.DataFrame, by: list[str]) 
             f"label of its own, and fit again."
         )
     return key
+
+
+def _rows_of_levels(term: Group, keys: pd.DataFrame, choices: list[Any]) -> np.ndarray:
+    """The row of ``keys`` for each level of a term that is among the ``choices``; -1 if none.
+
+    The ``choices`` are labels of the first column.
+    """
+    at = [term.by.index(column) for column in keys]
+    levels = [[parts[k] for k in at] for parts in map(parts_of, term.levels)]
+    wanted = positions([parts[0] for parts in levels], tuple(map(label_of, choices))) >= 0
+    rows = tuple(joined([*map(label_of, row)]) for row in keys.itertuples(index=False))
+    return positions([*map(joined, compress(levels, wanted))], rows, compound=True)
 
 
 def _groups(
@@ -122,12 +133,20 @@ def _groups(
     if spec.rows is None and data is None:
         raise unknown
     sample = spec.open(data if spec.rows is None else None, response=False, only=only).sample()
-    key = _key(spec, name, only, sample.frame, by)
+    terms = (term for term in spec.recipe.groups if only is None or term.parameter in only)
+    term = min((term for term in terms if name in term.by), key=lambda term: len(term.by))
+    key = _key(term, name, sample.frame, by)
     codes, labels = labels_of(sample.frame[name])
     at = positions([label_of(value) for value in choices], tuple(labels))
     if (at < 0).any():
         raise unknown
     every = np.flatnonzero(~sample.frame.duplicated(key))
+    if spec.rows is None and key[1:]:
+        # A label that several schools use does not show that each school's class is in the rows.
+        rows = _rows_of_levels(term, sample.frame[key].iloc[every], choices)
+        if (rows < 0).any():
+            raise unknown
+        every = every[np.unique(rows)]
     chosen, which = np.nonzero(at[:, None] == codes[every])
     found: dict[str, list[Any]] = {}
     for column in [*others, *by]:
