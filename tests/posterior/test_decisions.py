@@ -293,6 +293,18 @@ def test_a_fit_without_rows_ranks_the_numbered_classes_that_it_fitted(numbered, 
     assert len(loaded.best("room", by="school", data=fewer, values=[1, 3])) == 7
 
 
+def test_effects_that_treat_the_groups_differently_each_say_how(trial):
+    fit = br.linear("y ~ x + arm + (1 | site/arm) + (0 + x | site:arm:plot)", trial).fit()
+    draws = fit.draws()
+    table = fit.effects(data=trial)
+    own = draws.x + draws.filter(regex=r"^x\|site:arm:plot\[").mean(axis=1)
+    assert table["sd"]["x"] == pytest.approx(own.std())
+    x, arm = (fit.effects(name, data=trial).attrs["estimand"] for name in ("x", "arm"))
+    assert "averaged over" not in x
+    assert "averaged over the distribution of the site:arm:plot effects" in arm
+    assert table.attrs["estimand"] == f"For x: {x} For arm: {arm}"
+
+
 def test_ranking_groups_needs_their_rows(nested, classes, tmp_path):
     nested.save(tmp_path / "fit.nc", include_data=False)
     loaded = br.load(tmp_path / "fit.nc")

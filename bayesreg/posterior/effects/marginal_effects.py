@@ -257,17 +257,18 @@ def effects(
         lambda averages: averages[:, 0] / averages[:, 1] if ratio else averages,
     )
     draws = np.moveaxis(draws, -2, 0)
+    treated = dict.fromkeys(names, query.estimand)
     ends = accumulate((len(change.contrasts) for change in changes), initial=0)
     for (column, compared, _), (start, stop) in zip(changes, pairwise(ends), strict=True):
         # In (1 | site:arm), another arm is another level, so whole rows are encoded again.
         if compared and estimand.varies_by_group(spec, own := estimand.of(query, [column]), column):
-            query.estimand = own
+            query.estimand = treated[column] = own
             means = margins.means_at(query, {column: compared.values})[0]
             contrasts = compared.sides(means) if ratio else compared.differences(means)
             draws[:, start:stop] = np.moveaxis(contrasts, 2 if ratio else 1, 0)
     if ratio:
         draws = _ratios(spec, draws, labels, parameter is None)
     what = "The ratio of averages of" if ratio else "The average effect on"
-    answers = query.answers(draws.swapaxes(0, 1), pd.Index(labels, name="effect"), what)
+    answers = query.answers(draws.swapaxes(0, 1), pd.Index(labels, name="effect"), what, treated)
     described = {k: tuple(v) for change in changes for k, v in change.contrasts.items()}
     return answers._replace(attrs=answers.attrs | {"effects": described, "ratio": ratio})

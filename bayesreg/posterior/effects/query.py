@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.base import limits
+from bayesreg.data.labels import as_name
 from bayesreg.data.rows import Columns
 from bayesreg.inference import check_seed
 from bayesreg.inference.posterior import Posterior
@@ -93,11 +94,18 @@ class Query:
         answers = count * len(self.people.parts) * prod(self.spec.response.mean_shape)
         limits.check_table(len(self.posterior.flat), answers, copies=copies)
 
-    def answers(self, draws: np.ndarray, index: pd.Index | None, what: str) -> Answers:
+    def answers(
+        self,
+        draws: np.ndarray,
+        index: pd.Index | None,
+        what: str,
+        treated: Mapping[str, estimands.Estimand] | None = None,
+    ) -> Answers:
         """Attach row labels and a description of the estimand to draws of averages or effects.
 
         The axes of ``draws`` are any ``index``, the subgroups, any categories of the response, and
-        the draws. ``what`` starts the description.
+        the draws. ``what`` starts the description. ``treated`` has the estimand of each column's
+        effect, since those may differ.
         """
         spec = self.spec
         axes = index, self.people.groups, spec.response.answer_axis(spec.recipe)
@@ -105,13 +113,19 @@ class Query:
         new = population.new_levels(spec, self.group_terms)
         hidden = " before censoring" if spec.recipe.observation.censoring else ""
         subject = self.parameter or spec.response.mean_in_words + hidden
+        each = treated or {"": self.estimand}
+        said: dict[str, list[str]] = {}
+        for name, own in each.items():
+            text = own.sentence(spec, f"{what} {subject}", self.people, new, self.at)
+            said.setdefault(text, []).append(as_name(name))
+        apart = (f"For {', '.join(names)}: {text}" for text, names in said.items())
         return Answers(
             draws.reshape(len(labels), -1).T,
             labels,
             self.posterior.shape,
             new,
-            self.estimand.sentence(spec, f"{what} {subject}", self.people, new, self.at),
+            " ".join(apart if len(said) > 1 else said),
             heavy_tails.may_be_heavy(spec, self.parameter)
-            and bool(self.estimand.integrated or new),
+            and bool(new or any(own.integrated for own in each.values())),
             estimates.provenance(self.posterior),
         )
