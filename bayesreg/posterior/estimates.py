@@ -10,6 +10,7 @@ from scipy import special
 
 from bayesreg.base.errors import EstimateWarning, check_flag, warn
 from bayesreg.inference.posterior import Posterior
+from bayesreg.model import identifiability
 from bayesreg.numerics import convergence, ess_rhat
 from bayesreg.posterior import likelihoods, points, standardized
 from bayesreg.posterior.intervals import Summariser
@@ -37,6 +38,13 @@ def provenance(posterior: Posterior) -> dict[str, Any]:
         "failed_checks": not posterior.diagnostics.ok,
     }
     return {name: value for name, value in found.items() if value}
+
+
+def of_ratios(posterior: Posterior) -> dict[str, Any]:
+    """What a table of ratios records too: any separation, under which a prior sets their size."""
+    spec = posterior.spec
+    reason = spec.rows is not None and identifiability.separation(spec)
+    return {"ratio": True} | ({"separation": reason} if reason else {})
 
 
 def summary(

@@ -98,5 +98,5 @@ def notes(posterior: Posterior) -> list[str]:
     spec = posterior.spec
     found = [f"The survey has {text}." for _, text in surveys.describe(spec)]
     if spec.rows is not None and (reason := identifiability.separation(spec)):
-        found.append(f"The priors set the size of some coefficients, because {reason}.")
+        found.append(wording.SEPARATED.format(reason))
     return found if posterior.diagnostics.ok else [*found, wording.FAILED_CHECKS]

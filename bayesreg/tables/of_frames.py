@@ -139,6 +139,8 @@ def _notes(frame: pd.DataFrame, lines: list[Line], centre: str) -> Iterator[str]
         yield wording.interval_note(f"{centre}s", attrs["prob"], attrs["interval"], credible)
     if medians:
         yield f"Those with long tails are medians instead: {'; '.join(medians)}."
+    if reason := attrs.get("separation"):
+        yield wording.SEPARATED.format(reason)
     if attrs.get("failed_checks"):
         yield wording.FAILED_CHECKS
 

@@ -16,6 +16,7 @@ from bayesreg.posterior.prediction.predictor import mean_function
 from bayesreg.tables.names import Names
 
 FAILED_CHECKS = "The fit did not pass all its checks; its diagnostics() say which."
+SEPARATED = "The priors set the size of some coefficients, because {}."
 _LINKED = {
     "identity": "{}",
     "log": "the log of {}",

@@ -217,8 +217,9 @@ def test_separation_is_stated(logistic_fit):
     data = pd.DataFrame({"y": [0, 1] * 10 + [0] * 3, "site": ["a"] * 20 + ["b"] * 3})
     with pytest.warns(br.EstimateWarning, match="separated"):
         fit = br.logistic("y ~ site", data).fit()
-    assert "because the outcomes are separated: 'site[T.b]'" in notes(br.table(fit, exp=True))
-    assert "separated" not in notes(br.table(logistic_fit))
+    for each in (fit, fit.odds_ratios(), fit.effects("site", kind="ratio")):
+        assert "because the outcomes are separated: 'site[T.b]'" in notes(br.table(each, exp=True))
+    assert "separated" not in notes(br.table([logistic_fit, logistic_fit.odds_ratios()]))
 
 
 def test_censoring_surveys_and_failed_checks_are_stated(tmp_path):

@@ -20,6 +20,7 @@ from bayesreg.base.errors import (
 from bayesreg.inference.posterior import Posterior
 from bayesreg.model.recipes.column_values import ColumnValues, quartiles_of
 from bayesreg.model.spec import Spec
+from bayesreg.posterior import estimates
 from bayesreg.posterior.effects import comparisons, estimand, margins, population, slopes
 from bayesreg.posterior.effects.additive import averager_of
 from bayesreg.posterior.effects.answers import Answers
@@ -271,4 +272,5 @@ def effects(
     what = "The ratio of averages of" if ratio else "The average effect on"
     answers = query.answers(draws.swapaxes(0, 1), pd.Index(labels, name="effect"), what, treated)
     described = {k: tuple(v) for change in changes for k, v in change.contrasts.items()}
-    return answers._replace(attrs=answers.attrs | {"effects": described, "ratio": ratio})
+    kind_attrs = estimates.of_ratios(posterior) if ratio else {"ratio": False}
+    return answers._replace(attrs=answers.attrs | {"effects": described} | kind_attrs)

@@ -92,8 +92,8 @@ def _exponentials(
     )
     with np.errstate(over="ignore", invalid="ignore"):
         ratios = np.exp(power * posterior.flat[:, indices[kept]])
-        attrs = estimates.provenance(posterior) | {"ratio": True, "statistic": _STATISTICS[what]}
-        attrs["effects"] = _levels_compared(spec)
+        attrs = estimates.provenance(posterior) | estimates.of_ratios(posterior)
+        attrs |= {"statistic": _STATISTICS[what], "effects": _levels_compared(spec)}
         answers = Answers(ratios, index, posterior.shape, {}, estimand, False, attrs)
         table = answers.table(Summariser.of(prob))
         table["median"] = np.median(ratios, axis=0)
