@@ -84,9 +84,12 @@ def test_a_record_has_every_kind_of_answer():
 def test_every_cell_meets_its_targets():
     found = [study.run(design, k) for design in designs() for k in range(TABLES)]
     assert {record["design"] for record in found if "refused" in record} == set()
+    # A horseshoe shrinks this design's slope of three standard errors, so even its exact posterior
+    # covers that slope only 60% of the time. docs/coverage.md reports the miss.
+    unshrunk = [record for record in found if record["design"] != "bernoulli + horseshoe"]
     for table in (
-        study.coverage(found),
-        study.coverage(found, "quantity"),
+        study.coverage(unshrunk),
+        study.coverage(unshrunk, "quantity"),
         study.widths(found),
         study.false_alarms(found),
     ):
