@@ -65,6 +65,7 @@ def test_a_clear_misfit_is_named(variant, misfit):
     assert misfits.MISFITS[misfit][0] in failed(table)
 
 
+@pytest.mark.slow
 def test_right_models_seldom_fail():
     tables = [(v, misfits.table(v, seed=seed)) for v in misfits.VARIANTS for seed in range(4)]
     alarms = sum(not misfits.fit(misfits.model(*pair)).checks().ok.all() for pair in tables)

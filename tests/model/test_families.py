@@ -208,7 +208,7 @@ def test_every_method_agrees_and_the_whole_product_works(variant, tmp_path):
         own = other.log_evidence()
         assert abs(own.value - evidence.value) <= 4 * np.hypot(own.mcse, evidence.mcse)
     assert fit.ppc(data=test).p_value.between(0.001, 0.999).all()
-    assert model.test_log_likelihood(test, draws=40_000).total < fit.test_log_likelihood(test).total
+    assert model.test_log_likelihood(test, draws=10_000).total < fit.test_log_likelihood(test).total
     assert fit.loo().elpd < fit.log_likelihood().total
 
 

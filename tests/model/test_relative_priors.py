@@ -36,7 +36,12 @@ def model_of(table, family="weibull", *, formula=None, late=False, **options):
 
 
 @pytest.mark.parametrize(
-    ("family", "late"), [("weibull", False), ("weibull", True), ("lognormal", True)]
+    ("family", "late"),
+    [
+        pytest.param("weibull", False, marks=pytest.mark.slow),
+        ("weibull", True),
+        pytest.param("lognormal", True, marks=pytest.mark.slow),
+    ],
 )
 def test_a_dozen_predictors_do_not_inflate_the_noise_or_the_slopes(family, late):
     """Priors of a fixed width put the noise 1.2 sds too high, or over 5 under late entry."""
