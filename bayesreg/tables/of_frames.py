@@ -20,7 +20,10 @@ from bayesreg.tables.names import Names, level
 from bayesreg.tables.sheet import FACTS, MAIN, REFERENCE, Column, Entry, Result
 
 _NEEDED = ("mean", "lower", "upper")
-_STATISTICS = (*_NEEDED, "sd", "median", "p_below", "p_rope", "p_above", "p_best", "expected_loss")
+_REGIONS = ("p_below", "p_rope", "p_above")
+_STATISTICS = (*_NEEDED, "sd", "median", *_REGIONS, "p_best", "expected_loss")
+# Three probabilities that were each rounded to one decimal place can miss 1 by 0.15.
+_LEAST_TOTAL = 0.85
 # An index of these names has rows that need no heading.
 _PLAIN = ("effect", "rows", "parameter", None)
 # A row's heading and label, and its position in the frame; a reference row has none.
@@ -52,6 +55,23 @@ def _check(frame: pd.DataFrame, prob: float | None, interval: str | None) -> Non
                 f"These intervals were computed with {name}={frame.attrs[name]!r}, so they cannot "
                 f"be shown with {name}={asked!r}. Pass {name}= to the call that made the table."
             )
+
+
+def _check_probabilities(frame: pd.DataFrame) -> None:
+    """Refuse probabilities that were rescaled with the estimates, as by ``100 * effects``."""
+    found = frame.select_dtypes("number").filter([*_REGIONS, "p_best"])
+    wrong = ((found < 0) | (found > 1)).any(axis=None)
+    if set(_REGIONS) <= set(found):
+        wrong |= (found[list(_REGIONS)].sum(axis=1, skipna=False) < _LEAST_TOTAL).any()
+    # Among all the rows that best() gave, some level wins every draw.
+    if "p_best" in found and len(frame) == len(frame.attrs.get("mcse_p_best", ())):
+        wrong |= found["p_best"].sum() < _LEAST_TOTAL
+    if wrong:
+        raise BayesRegError(
+            f"The values of {listing(found)} are no longer probabilities, as happens when the "
+            f"whole table is rescaled. To change the units, rescale only {listing(_NEEDED)} and "
+            f"any 'expected_loss'."
+        )
 
 
 def _indexed(frame: pd.DataFrame) -> pd.DataFrame:
@@ -165,6 +185,7 @@ def result(
     """The columns and the notes of a table from ``effects``, ``best`` or their like."""
     frame = _indexed(frame)
     _check(frame, prob, interval)
+    _check_probabilities(frame)
     attrs = frame.attrs
     prob = attrs.get("prob")
     lines = list(_lines(frame, names))

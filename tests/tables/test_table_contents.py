@@ -213,6 +213,18 @@ def test_ratios_stand_beside_a_fit_that_is_exponentiated(logistic_fit):
     np.testing.assert_allclose(own, numbers(table, "fit").loc[own.index])
 
 
+def test_rescaled_probabilities_are_refused(linear_fit):
+    effects, best = linear_fit.effects("species", rope=(-200, 200)), linear_fit.best("species")
+    for frame in (effects, best):
+        for factor in (100, 0.001, -1):
+            with pytest.raises(br.BayesRegError, match="no longer probabilities"):
+                br.table(factor * frame)
+        kilograms = frame.assign(**{k: frame[k] / 1000 for k in ("mean", "lower", "upper")})
+        for sound in (kilograms, frame.round(1), frame[:1]):
+            found = numbers(br.table(sound)).dropna()
+            np.testing.assert_allclose(found, sound[["mean", "lower", "upper"]])
+
+
 def test_separation_is_stated(logistic_fit):
     data = pd.DataFrame({"y": [0, 1] * 10 + [0] * 3, "site": ["a"] * 20 + ["b"] * 3})
     with pytest.warns(br.EstimateWarning, match="separated"):
