@@ -11,10 +11,9 @@ from bayesreg.base.progress import stage
 from bayesreg.inference.posterior import Posterior
 from bayesreg.posterior import contrasts
 from bayesreg.posterior.effects import best, marginal_effects, margins, ratios
+from bayesreg.posterior.effects.comparisons import Pairs
 from bayesreg.posterior.effects.estimand import Groups
 from bayesreg.posterior.intervals import Rope, Summariser
-
-type Pairs = str | Mapping[Any, Mapping[Any, float]]
 
 
 class Questions:

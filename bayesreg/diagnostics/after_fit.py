@@ -33,7 +33,7 @@ def announce(posterior: Posterior) -> Posterior:
     for problem in checks.problems:
         warn(str(problem), ConvergenceWarning if checks.pareto_k is None else ApproximationWarning)
     separating = identifiability.separating(spec)
-    if reason := identifiability.separation(spec, separating):
+    if reason := identifiability.separation(spec):
         warn(
             f"The MLE does not exist, because {reason}. The posterior is finite, but the size of "
             f"those coefficients is set by their priors; check that you believe them.",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from bayesreg.model.spec import Spec
 from bayesreg.numerics import newton
 
 _SAMPLE = 4000
+_SEPARATING: WeakKeyDictionary[Spec, list[int]] = WeakKeyDictionary()
 
 
 def _confounded(spec: Spec) -> Confounded:
@@ -150,8 +152,8 @@ def _separating_by_search(spec: Spec) -> list[int]:
     return spec.response.search_for_separation(_sample_then_all(spec.rows), maximise)
 
 
-def separating(spec: Spec) -> list[int]:
-    """The coefficients that can grow without bound because they separate the outcomes."""
+def _find_separating(spec: Spec) -> list[int]:
+    """Compute `separating`, which may take a fit by maximum likelihood."""
     if not spec.layout.additive:
         return []
     if indices := _separating_by_search(spec):
@@ -166,9 +168,16 @@ def separating(spec: Spec) -> list[int]:
     return np.flatnonzero(size > 1e-3 * size.max()).tolist()
 
 
-def separation(spec: Spec, indices: list[int] | None = None) -> str | None:
-    """Why the likelihood has no maximum, in words, if some ``indices`` are `separating`."""
-    indices = separating(spec) if indices is None else indices
+def separating(spec: Spec) -> list[int]:
+    """The coefficients that can grow without bound because they separate the outcomes."""
+    if spec not in _SEPARATING:
+        _SEPARATING[spec] = _find_separating(spec)
+    return _SEPARATING[spec]
+
+
+def separation(spec: Spec) -> str | None:
+    """Why the likelihood has no maximum, in words, if some coefficients are `separating`."""
+    indices = separating(spec)
     names = listing(spec.layout.labels[index] for index in indices)
     if not indices:
         return None

@@ -8,10 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesreg.base.errors import (
-    BayesRegError,
-    check_fraction,
-)
+from bayesreg.base.errors import BayesRegError, check_fraction
 from bayesreg.inference.posterior import Posterior
 from bayesreg.plots import canvas, intervals, selection
 from bayesreg.plots.canvas import Style, plain

@@ -6,10 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesreg.base.errors import (
-    check_known,
-    listing,
-)
+from bayesreg.base.errors import check_known, listing
 from bayesreg.data.labels import label_of
 from bayesreg.model.spec import Spec
 from bayesreg.plots import canvas, forest_layout

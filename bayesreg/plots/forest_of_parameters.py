@@ -9,12 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesreg.base.errors import (
-    BayesRegError,
-    check_flag,
-    listing,
-    unknown,
-)
+from bayesreg.base.errors import BayesRegError, check_flag, listing, unknown
 from bayesreg.data.rows import MU
 from bayesreg.model.spec import Spec
 from bayesreg.plots import canvas, forest_axes, forest_layout, selection

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesreg.base.errors import (
-    BayesRegError,
-    check_choice,
-)
+from bayesreg.base.errors import BayesRegError, check_choice
 from bayesreg.plots import canvas, intervals, selection
 from bayesreg.plots.base import FitPlots, Names
 from bayesreg.plots.canvas import percent, plain
 from bayesreg.plots.forest_of_effects import effects
 from bayesreg.plots.forest_of_parameters import coefficients, link_note
 from bayesreg.plots.intervals import Series, mean_and_interval
+from bayesreg.posterior.effects.comparisons import Pairs
 from bayesreg.posterior.effects.estimand import Groups
 from bayesreg.posterior.intervals import Rope
 
@@ -134,7 +132,7 @@ class ForestPlots(FitPlots):
         kind: str = "difference",
         groups: Groups = None,
         seed: int = 0,
-        pairs: str | Mapping[Any, Mapping[Any, float]] = "baseline",
+        pairs: Pairs = "baseline",
         rope: Rope = None,
         interval: str = "eti",
     ) -> Figure:

@@ -18,6 +18,8 @@ from bayesreg.data.labels import label_of, positions
 from bayesreg.model.spec import Spec
 from bayesreg.posterior.effects import population
 
+type Pairs = str | Mapping[Any, Mapping[Any, float]]
+
 _NAMED = ("baseline", "all", "sequential")
 _EXAMPLE = "{'b and c against a': {'a': -1, 'b': 0.5, 'c': 0.5}}"
 

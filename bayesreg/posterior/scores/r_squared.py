@@ -266,7 +266,7 @@ def r2(posterior: Posterior, data: Any, prob: float) -> pd.Series:
     rows = _checked_rows(posterior, sample.rows, held_out)
     draws = _r2_draws(posterior, rows, held_out)
     mean = draws.mean()
-    mcse_of_mean = monte_carlo.of_interval(draws, posterior.shape, prob)["mean"]
+    mcse_of_mean = monte_carlo.error(draws, posterior.shape)
     where = ""
     if held_out:
         kept = (sample.rows.counts > 0) & (sample.rows.trials > 0)
